@@ -1,0 +1,47 @@
+"""Quantized ONNX models on Ascend NPUs and tuned CPU kernels, as a plugin for stock ONNX Runtime."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# Public names load on first use, so that a session on a fused file does not pay for the rewriter's imports.
+# Each name is listed twice: here for type checkers, and below with its module.
+if TYPE_CHECKING:
+    pass
+
+_MODULE_OF: dict[str, str] = {}
+
+__all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
+__all__ += _MODULE_OF
+
+_LIBRARY = "libonnxruntime_ep_ascend.so"
+
+
+def get_library_path() -> str:
+    """The plugin library, for `register_execution_provider_library` or `register_custom_ops_library`."""
+    # An editable install keeps the sources and the built files in two folders.
+    for folder in __path__:
+        if (library := Path(folder, _LIBRARY)).is_file():
+            return str(library)
+    raise FileNotFoundError(f"{_LIBRARY} is not built: install the package with pip")
+
+
+def get_ep_name() -> str:
+    """The execution provider's name."""
+    return "AscendExecutionProvider"
+
+
+def get_ep_names() -> list[str]:
+    """The names of all execution providers in the library."""
+    return [get_ep_name()]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
