@@ -1,0 +1,127 @@
+"""The first and last steps of any rewrite: one flat graph with shapes, and then a tidy one."""
+
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from .files import in_execution_order
+from .graphs import DOMAIN, DOMAIN_VERSION, subgraphs
+from .products import is_product
+from .shapes import DECLARED, infer_shapes
+
+_FIRST_IR_VERSION = {
+    ir.DataType.FLOAT8E4M3FN: 9,
+    ir.DataType.FLOAT8E5M2: 9,
+    ir.DataType.INT4: 10,
+    ir.DataType.UINT4: 10,
+    ir.DataType.FLOAT4E2M1: 11,
+}
+
+
+def prepare(model: ir.Model) -> None:
+    """Inlines the functions that hide a product or its quantization, names every node, and infers shapes."""
+    if model.opset_imports.get(DOMAIN, DOMAIN_VERSION) != DOMAIN_VERSION:
+        raise ValueError(f"the model needs version {model.opset_imports[DOMAIN]} of {DOMAIN}: upgrade this package")
+    if model.ir_version < 4:
+        # Such a file had to list its initializers as inputs, and a runtime does not let them be fed.
+        fed = [value for value in model.graph.inputs if not value.is_initializer()]
+        model.graph.inputs.clear()
+        model.graph.inputs.extend(fed)
+        model.ir_version = 4
+    if model.functions:
+        _inline_functions(model)
+    _make_names_unique(model.graph, ChainMap())
+    infer_shapes(model)
+
+
+def _inline_functions(model: ir.Model) -> None:
+    def matters(node: ir.Node) -> bool:
+        return is_product(node) or "quant" in node.op_type.lower() or node.op_identifier() in wanted
+
+    def inlinable(function: ir.Function) -> bool:
+        imports = function.opset_imports.items()
+        return all(model.opset_imports.get(domain, version) == version for domain, version in imports)
+
+    wanted: set[ir.OperatorIdentifier] = set()
+    while found := {
+        identifier
+        for identifier, function in model.functions.items()
+        if identifier not in wanted and inlinable(function) and any(map(matters, function.all_nodes()))
+    }:
+        wanted |= found
+    try:
+        InlinePass(lambda function: function.identifier() in wanted)(model)
+    except ir.passes.PassError as error:
+        raise ValueError(f"the model's functions cannot be inlined: {error.__cause__ or error}") from error
+
+
+def remove_dead_nodes(model: ir.Model) -> None:
+    """Removes the nodes and initializers that no output needs, in subgraphs too."""
+    if not in_execution_order(model.graph):
+        model.graph.sort()
+    _remove_dead(model.graph)
+
+
+def _remove_dead(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if any(value.uses() or value.is_graph_output() for value in node.outputs):
+            for body in subgraphs(node):
+                _remove_dead(body)
+            continue
+        for body in subgraphs(node):
+            for inner in body.all_nodes():
+                inner.resize_inputs(0)
+        graph.remove(node, safe=True)
+    for name, value in list(graph.initializers.items()):
+        if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
+            del graph.initializers[name]
+
+
+def clean_up(model: ir.Model) -> None:
+    """Makes a rewritten model ready to save. It imports our domain exactly when it uses it."""
+    remove_dead_nodes(model)
+    _make_names_unique(model.graph, ChainMap())
+    uses_domain = any(node.domain == DOMAIN for body in model.functions.values() for node in body.all_nodes())
+    for graph in model.graphs():
+        for node in graph:
+            uses_domain |= node.domain == DOMAIN
+            for value in node.outputs:
+                value.type, value.shape = value.meta.pop(DECLARED, (value.type, value.shape))
+        for value in graph.initializers.values():
+            model.ir_version = max(model.ir_version, _FIRST_IR_VERSION.get(value.dtype or ir.DataType.FLOAT, 0))
+    if uses_domain:
+        model.opset_imports[DOMAIN] = DOMAIN_VERSION
+    else:
+        model.opset_imports.pop(DOMAIN, None)
+
+
+def _make_names_unique(graph: ir.Graph, outer: ChainMap[str, None]) -> None:
+    """onnx-ir's pass for this also names the optional outputs that a node leaves out, which turns them on."""
+    taken = outer.new_child()
+    produced = (value for node in graph for value in node.outputs if value.name)
+    values = dict.fromkeys([*graph.inputs, *graph.outputs, *graph.initializers.values(), *produced])
+    _rename_duplicates([value for value in values if value.graph is graph], taken, lambda _: "value")
+    _rename_duplicates(list(graph), ChainMap(), lambda node: node.op_type)
+    for node in graph:
+        for body in subgraphs(node):
+            _make_names_unique(body, taken)
+
+
+def _rename_duplicates(
+    items: Iterable[ir.Value] | Iterable[ir.Node], taken: ChainMap[str, None], stem_of: Callable[..., str]
+) -> None:
+    clashes = []
+    for item in items:
+        if not item.name or item.name in taken:
+            clashes.append(item)
+        else:
+            taken[item.name] = None
+    suffixes: Counter[str] = Counter()
+    for item in clashes:
+        stem = item.name or stem_of(item)
+        while (name := f"{stem}_{suffixes[stem]}") in taken:
+            suffixes[stem] += 1
+        item.name = name
+        taken[name] = None

@@ -1,0 +1,270 @@
+"""Reading and writing models. Weights stay on disk until they are needed, and an output appears whole or not at all."""
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+Progress = Callable[[str, int, int | None], None]  # what is being done, steps finished, steps in all
+
+LARGEST_SINGLE_FILE = 2_000_000_000  # of tensor data: protobuf stops at 2 GiB, and the graph needs room too
+_SMALLEST_EXTERNAL_TENSOR = 1024  # ONNX Runtime's shape inference cannot read external shapes and axes
+_MODEL_FILE, _DATA_FILES = "ascend.model_file", "ascend.data_files"
+
+
+def no_progress(description: str, done: int, total: int | None) -> None:
+    """The progress callback of a caller that shows none."""
+
+
+class _StoredTensor(ir.LazyTensor):
+    """External data that is read on each use and never kept, so that memory does not grow with the model."""
+
+    def __init__(self, tensor: ir.ExternalTensor, file: Path) -> None:
+        super().__init__(self._read, tensor.dtype, tensor.shape, name=tensor.name, doc_string=tensor.doc_string)
+        self.metadata_props.update(tensor.metadata_props)
+        self._stored = ir.ExternalTensor(file, tensor.offset, self.nbytes, self.dtype, shape=self.shape, name="stored")
+
+    def _read(self) -> ir.TensorProtocol:
+        data = np.fromfile(self._stored.path, np.uint8, self.nbytes, offset=self._stored.offset or 0)
+        if self.dtype.bitwidth < 8:
+            return ir.PackedTensor(data, self.dtype, shape=self.shape)
+        return ir.Tensor(data.view(self.dtype.numpy()).reshape(self.shape.numpy()), self.dtype)
+
+    def tofile(self, file: Any) -> None:
+        self._stored.tofile(file)
+
+
+def load_model(source: ModelSource) -> ir.Model:
+    """The model in a file or a ModelProto, in execution order. The source itself is never changed."""
+    if isinstance(source, onnx.ModelProto):
+        path, proto = None, onnx.ModelProto()
+        proto.CopyFrom(source)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        proto = _read_proto(path)
+    else:
+        raise TypeError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
+
+    label = path or "the model"
+    # The opset imports come after the graph, so a file that was cut between the two still parses.
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise ValueError(f"{label} is not a whole ONNX model: it has no graph or no opset")
+    if proto.graph.sparse_initializer:
+        raise ValueError(f"{label} has sparse initializers, which are not supported")
+    try:
+        model = ir.from_proto(proto)
+        if not in_execution_order(model.graph):
+            model.graph.sort()
+    except (ir.serde.SerdeError, ValueError) as error:
+        raise ValueError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    _check_definitions(model, label)
+    model.meta[_MODEL_FILE] = path
+    model.meta[_DATA_FILES] = _attach_data(model, path)
+    return model
+
+
+def in_execution_order(graph: ir.Graph) -> bool:
+    seen: set[ir.Node | None] = {None}
+    for node in graph.all_nodes():
+        if not all(value is None or value.producer() in seen for value in node.inputs):
+            return False
+        seen.add(node)
+    return True
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.__cause__) if error.__cause__ else error
+
+
+def _read_proto(path: Path) -> onnx.ModelProto:
+    if path.stat().st_size >= 2**31:
+        raise ValueError(f"{path} is not an ONNX model: a model's own file is smaller than 2 GiB")
+    content = path.read_bytes()
+    _check_downloaded(path, content[:64])
+    try:
+        return onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        raise ValueError(f"{path} is not an ONNX model, or it was cut short") from error
+
+
+def _check_downloaded(path: Path, start: bytes) -> None:
+    if not start:
+        raise ValueError(f"{path} is empty")
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`")
+
+
+def _check_definitions(model: ir.Model, label: object) -> None:
+    for node in model.graph.all_nodes():
+        for value in node.inputs:
+            if value is not None and value.producer() is None and value.graph is None:
+                raise ValueError(f"{label} is not a valid ONNX model: nothing defines the value {value.name!r}")
+
+
+def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    yield from model.graphs()
+    for function in model.functions.values():
+        yield function.graph
+        yield from function.subgraphs()
+
+
+def _attach_data(model: ir.Model, path: Path | None) -> set[Path]:
+    """Checks each external tensor against its file, and returns the files."""
+    files: dict[str, Path] = {}
+
+    def attached(tensor: ir.ExternalTensor) -> _StoredTensor:
+        location = os.fspath(tensor.location)
+        if location not in files:
+            files[location] = _locate_data(location, path)
+        offset = tensor.offset or 0
+        if offset < 0 or tensor.length not in (None, 0, tensor.nbytes):
+            raise ValueError(f"the external data of {tensor.name!r} has an offset or length that does not fit it")
+        if offset + tensor.nbytes > files[location].stat().st_size:
+            raise ValueError(f"the data file {files[location]} was cut short: it ends before {tensor.name!r} does")
+        return _StoredTensor(tensor, files[location])
+
+    for graph in _graphs(model):
+        for value in graph.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = attached(value.const_value)
+        for node in graph:
+            for attribute in tuple(node.attributes.values()):
+                if isinstance(attribute.value, ir.ExternalTensor):
+                    node.attributes.add(ir.AttrTensor(attribute.name, attached(attribute.value)))
+    return set(files.values())
+
+
+def _locate_data(location: str, model_path: Path | None) -> Path:
+    if model_path is None:
+        raise ValueError(f"the ModelProto keeps its weights in {location!r}: pass the model's path instead")
+    relative = Path(location)
+    if relative.is_absolute() or Path(os.path.normpath(relative)).parts[:1] == ("..",):
+        raise ValueError(f"the external data location {location!r} is outside the model's folder")
+    # In a Hugging Face cache the model and its data are both links into one folder of blobs.
+    folders = model_path.parent.resolve(), model_path.resolve().parent
+    candidates = [Path(os.path.realpath(folder / relative)) for folder in folders]
+    file = next((candidate for candidate in candidates if candidate.exists()), candidates[0])
+    if not any(file.is_relative_to(folder) for folder in folders):
+        raise ValueError(f"the external data location {location!r} is a link that leaves the model's folder")
+    if not file.is_file():
+        raise FileNotFoundError(errno.ENOENT, "the model's data file is missing", str(model_path.parent / relative))
+    with file.open("rb") as data:
+        _check_downloaded(model_path.parent / relative, data.read(64))
+    return file
+
+
+def has_external_data(model: ir.Model) -> bool:
+    """Whether the model was read with a data file, or is too large to be written without one."""
+    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    tensors += [
+        attribute.value
+        for node in model.graph.all_nodes()
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR
+    ]
+    size = sum(tensor.nbytes for tensor in tensors if tensor is not None and tensor.dtype != ir.DataType.STRING)
+    return bool(model.meta.get(_DATA_FILES)) or size > LARGEST_SINGLE_FILE
+
+
+def _is_source_file(model: ir.Model, path: Path) -> bool:
+    sources = [model.meta.get(_MODEL_FILE), *model.meta.get(_DATA_FILES, ())]
+    return path.exists() and any(source is not None and path.samefile(source) for source in sources)
+
+
+def check_destination(model: ir.Model, destination: str | os.PathLike[str]) -> None:
+    """Refuses a path that `save_model` would refuse, so that long work need not come first."""
+    path = Path(destination)
+    if _is_source_file(model, path):
+        raise ValueError(f"{path} is the input or its data file: write the result to another path")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file: name the model to write")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "the output's folder does not exist", str(path.parent))
+
+
+def save_model(model: ir.Model, destination: str | os.PathLike[str], progress: Progress = no_progress) -> None:
+    """Writes the model, with its weights in NAME.data if `has_external_data`. A failure changes no file."""
+    check_destination(model, destination)
+    path = Path(destination)
+    progress("Writing", 0, None)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".ort-ascend-", dir=path.parent) as folder:
+            staged = Path(folder, path.name)
+            if has_external_data(model):
+                data_name = _free_data_name(model, path)
+                _write_with_data(model, staged, data_name, progress)
+                _publish([staged.with_name(data_name), staged], path.parent)
+            else:
+                staged.write_bytes(serialize_model(model))
+                _publish([staged], path.parent)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot be written: {error.strerror or error}", str(path)) from error
+
+
+def serialize_model(model: ir.Model) -> bytes:
+    """The model with all its weights, which must fit in LARGEST_SINGLE_FILE."""
+    try:
+        content: bytes = ir.to_proto(model).SerializeToString(deterministic=True)
+    except ir.serde.SerdeError as error:
+        raise ValueError(f"the model cannot be written: {_root_cause(error)}") from error
+    return content
+
+
+def _free_data_name(model: ir.Model, path: Path) -> str:
+    names = (f"{path.name}.{number}.data" if number else f"{path.name}.data" for number in count())
+    return next(
+        name for name in names if not _is_source_file(model, path.with_name(name)) and not path.with_name(name).is_dir()
+    )
+
+
+def _write_with_data(model: ir.Model, path: Path, data_name: str, progress: Progress) -> None:
+    path.with_name(data_name).touch()
+    ir.save(
+        model,
+        path,
+        format="protobuf",
+        external_data=data_name,
+        size_threshold_bytes=_SMALLEST_EXTERNAL_TENSOR,
+        convert_attributes=True,
+        alignment=4096,  # so that a runtime can map each tensor
+        align_threshold=0,
+        callback=lambda _, step: progress("Writing weights", step.index, step.total),
+    )
+
+
+def _publish(staged: list[Path], folder: Path) -> None:
+    """Moves files into a folder, the model last. If one cannot be moved, those before it are put back."""
+    for file in staged:
+        with file.open("rb") as written:
+            os.fsync(written.fileno())
+        if (folder / file.name).exists():
+            shutil.copymode(folder / file.name, file)
+    *data_files, model_file = staged
+    moves: list[tuple[Path, Path]] = []
+    for file in data_files:
+        if os.path.lexists(folder / file.name):
+            moves.append((folder / file.name, file.with_name(f"{file.name}.old")))
+        moves.append((file, folder / file.name))
+    moves.append((model_file, folder / model_file.name))
+
+    done: list[tuple[Path, Path]] = []
+    try:
+        for source, target in moves:
+            source.replace(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.replace(source)
+        raise
