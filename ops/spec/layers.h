@@ -14,6 +14,9 @@ struct Step {
 };
 constexpr int kMaxSteps = 16;  // in one list
 
+const char* name_of(Step::Kind kind);
+int operand_count(Step::Kind kind);
+
 struct Elementwise {
   std::vector<Step> steps;
   Type out_type = Type::float32;
@@ -38,7 +41,7 @@ struct Attention {
 
 struct AttentionDescriptor {
   int64_t batch = 0, queries = 0, new_keys = 0, past_keys = 0, head_size = 0;
-  Tensor out, present;  // types and shapes only
+  Tensor out, present;  // types and shapes only; int8 attention has no present
 };
 
 // The first two give the output's type and shape.

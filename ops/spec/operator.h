@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "ops/spec/dynamic_quant.h"
 #include "ops/spec/layers.h"
@@ -22,6 +23,10 @@ using Attributes = std::map<std::string, Attribute>;
 
 // Refuses an unknown operator, attribute or value.
 Operator parse_operator(const std::string& op_type, const Attributes& attributes);
+
+const char* op_type_of(const Operator& op);
+std::vector<std::string> attribute_names(const std::string& op_type);
+std::string input_name(const Operator& op, int slot);  // "input 3" for a step's operand
 
 // Checks all that the given types and shapes settle. Outputs that the operator does not produce are absent.
 std::array<Tensor, kMaxOutputs> infer_outputs(const Operator& op, Inputs inputs);

@@ -1,12 +1,16 @@
 // QuantMatmulV5: its attributes, and the descriptor that a call resolves to.
 #pragma once
 
+#include <array>
+
 #include "ops/spec/tensor.h"
 
 namespace oea {
 
 struct QuantMatmul {
   enum Input { kX1, kX2, kX1Scale, kX2Scale, kYScale, kX1Offset, kX2Offset, kYOffset, kBias, kX2ZeroPoint };
+  static constexpr std::array<const char*, 10> kInputNames = {
+      "x1", "x2", "x1_scale", "x2_scale", "y_scale", "x1_offset", "x2_offset", "y_offset", "bias", "x2_zero_point"};
 
   bool transpose_x1 = false, transpose_x2 = false;
   int64_t group_size = 0;
@@ -15,6 +19,11 @@ struct QuantMatmul {
   bool x2_nz = false;
   int64_t n = 0;
   bool bias_after_scale = false;
+
+  // The fields of group_size. Zero leaves one to the shapes.
+  int64_t group_k() const { return group_size & 0xFFFF; }
+  int64_t group_n() const { return group_size >> 16 & 0xFFFF; }
+  int64_t group_m() const { return group_size >> 32; }
 };
 
 // Where a scale, zero point or bias keeps its value for a batch, a line (a row of x1 or a column of x2) and a
@@ -65,6 +74,7 @@ struct MatmulDescriptor {
   bool weight_settled = false;
 };
 
+// For an integer output, also checks the values of the zero points that have data.
 MatmulDescriptor resolve(const QuantMatmul& op, Inputs inputs);
 
 // The longest k whose integer sum always fits int32. Past it, integer output is refused.

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace oea {
 
@@ -37,10 +38,16 @@ enum class Type : uint8_t {
   float16,
   bfloat16,
   float32,
+  // No operator takes these. They are here so that a refusal can name them.
+  float64,
+  int16,
+  uint16,
+  uint32,
 };
 
 int bit_width(Type type);
 const char* name_of(Type type);
+Type type_named(std::string_view name);  // none for an unknown name
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
@@ -50,6 +57,7 @@ class Shape {
  public:
   static constexpr int kMaxRank = 10;
   static constexpr int64_t kUnknown = -1;
+  static constexpr int64_t kMaxCount = int64_t{1} << 56;  // so that a size in bits fits int64
 
   Shape() = default;
   Shape(std::initializer_list<int64_t> dims) : Shape(dims.begin(), dims.end()) {}
@@ -71,8 +79,11 @@ class Shape {
   const int64_t* begin() const { return dims_; }
   const int64_t* end() const { return dims_ + rank_; }
   Shape without_last(int axes = 1) const { return {begin(), end() - axes}; }
-  void push_back(int64_t dim);  // refuses a rank past kMaxRank
-  int64_t count() const;        // kUnknown unless known(); refuses a product that overflows
+  void push_back(int64_t dim) {
+    if (rank_ == kMaxRank || dim < kUnknown) refuse_axis(dim);
+    dims_[rank_++] = dim;
+  }
+  int64_t count() const;  // kUnknown unless known(); refuses dimensions whose product, zeros aside, passes kMaxCount
   std::string text() const;
 
   bool operator==(const Shape& other) const {
@@ -81,6 +92,8 @@ class Shape {
   bool operator!=(const Shape& other) const { return !(*this == other); }
 
  private:
+  [[noreturn]] void refuse_axis(int64_t dim) const;
+
   int64_t dims_[kMaxRank] = {};
   int rank_ = 0;
   bool ranked_ = true;

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(oea_spec STATIC ${sources})
+set_target_properties(oea_spec PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(oea_spec PUBLIC cxx_std_17)
+target_include_directories(oea_spec PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/../..)
