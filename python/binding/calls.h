@@ -1,0 +1,21 @@
+// A call as Python describes it: attributes in a dict, and each input as None or (type name, shape).
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <vector>
+
+#include "ops/spec/operator.h"
+
+namespace oea::binding {
+
+namespace py = pybind11;
+
+Operator operator_from(const std::string& op_type, const py::dict& attributes);
+
+// A shape, or any of its dimensions, may be None.
+Tensor tensor_from(const Operator& op, int slot, py::handle description);
+std::vector<Tensor> tensors_from(const Operator& op, const py::sequence& inputs);
+py::object describe(const Tensor& tensor);
+
+}  // namespace oea::binding
