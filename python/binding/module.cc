@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "python/binding/calls.h"
+#include "python/binding/chips.h"
 
 namespace oea::binding {
 namespace {
@@ -36,6 +37,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("DOMAIN") = kDomain;
   module.attr("DOMAIN_VERSION") = kDomainVersion;
   module.def("resolve", resolve_call, "op_type"_a, "attributes"_a, "inputs"_a);
+  bind_chips(module);
 }
 
 }  // namespace oea::binding

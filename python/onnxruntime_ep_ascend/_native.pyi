@@ -15,3 +15,8 @@ def resolve(op_type: str, attributes: dict[str, Any], inputs: Sequence[_Input | 
 
     Returns the mode of a QuantMatmulV5, such as "K-C" (empty for other operators), and the outputs.
     """
+
+def place(
+    target: str, op_type: str, attributes: dict[str, Any], inputs: Sequence[_Input | None], /
+) -> tuple[str, str, str, bool]:
+    """The fields of a `chips.Placement`."""
