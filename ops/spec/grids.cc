@@ -13,7 +13,7 @@ class LayoutReader {
       : layout_(layout), grid_(layout.grid), shape_(*layout.shape), matrix_(matrix), inputs_(inputs) {}
 
   void read() {
-    layout_.paired = grid_.type == Type::float8_e8m0fnu && shape_.rank() >= 3 && may_equal(shape_[-1], 2);
+    layout_.paired = is_paired(grid_.type, shape_);
     if (shape_.count() == 1) return;
     if (!shape_.ranked()) return leave_open();
     if (shape_.rank() == 1) return read_vector();
@@ -139,10 +139,14 @@ class LayoutReader {
 
 }  // namespace
 
-Layout lay_out(const char* name, Inputs inputs, int slot, Type type, const Matrix& matrix) {
+bool is_paired(Type type, const Shape& shape) {
+  return type == Type::float8_e8m0fnu && shape.rank() >= 3 && may_equal(shape[-1], 2);
+}
+
+Layout lay_out(Inputs inputs, int slot, Type type, const Matrix& matrix) {
   Layout layout;
   if (!inputs[slot]) return layout;
-  layout.name = name;
+  layout.name = QuantMatmul::kInputNames[slot];
   layout.shape = &inputs[slot].shape;
   layout.grid.input = slot;
   layout.grid.type = type;

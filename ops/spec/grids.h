@@ -28,7 +28,10 @@ struct Layout {
   Grid over_groups(int64_t k, int64_t group_length) const;
 };
 
+// Whether this is the MX layout, which keeps the scales of two groups side by side.
+bool is_paired(Type type, const Shape& shape);
+
 // `slot` may be absent. An E8M0 scale must already be called float8_e8m0fnu in `type`.
-Layout lay_out(const char* name, Inputs inputs, int slot, Type type, const Matrix& matrix);
+Layout lay_out(Inputs inputs, int slot, Type type, const Matrix& matrix);
 
 }  // namespace oea

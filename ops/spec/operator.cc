@@ -245,9 +245,13 @@ std::vector<std::string> attribute_names(const std::string& op_type) {
   return {names.begin(), names.end()};
 }
 
-std::string input_name(const Operator& op, int slot) {
+int named_input_count(const Operator& op) {
   const auto& names = kOperators[op.index()].inputs;
-  return slot < static_cast<int>(names.size()) && names[slot] ? names[slot] : "input " + std::to_string(slot);
+  return static_cast<int>(std::find(names.begin(), names.end(), nullptr) - names.begin());
+}
+
+std::string input_name(const Operator& op, int slot) {
+  return slot < named_input_count(op) ? kOperators[op.index()].inputs[slot] : "input " + std::to_string(slot);
 }
 
 const char* op_type_of(const Operator& op) { return kOperators[op.index()].op_type; }

@@ -26,6 +26,7 @@ Operator parse_operator(const std::string& op_type, const Attributes& attributes
 
 const char* op_type_of(const Operator& op);
 std::vector<std::string> attribute_names(const std::string& op_type);
+int named_input_count(const Operator& op);
 std::string input_name(const Operator& op, int slot);  // "input 3" for a step's operand
 
 // Checks all that the given types and shapes settle. Outputs that the operator does not produce are absent.

@@ -118,10 +118,10 @@ class Resolver {
       if (!tensor) continue;
       if (!tensor.shape.known() || tiles == kUnknown) return kUnknown;
       if (tensor.shape.count() == 1) continue;
-      const bool may_be_transposed = op_.transpose_x2 && tensor.shape.rank() > 1 && slot != Slot::kBias;
-      if (may_be_transposed && tensor.shape[-2] > 1 && ceil_div(tensor.shape[-2], tile) == tiles)
-        return tensor.shape[-2];
-      if (tensor.shape[-1] > 1 && ceil_div(tensor.shape[-1], tile) == tiles) return tensor.shape[-1];
+      const Shape shape = is_paired(scale_type(slot), tensor.shape) ? tensor.shape.without_last() : tensor.shape;
+      const auto fits = [&](int64_t dim) { return dim > 1 && ceil_div(dim, tile) == tiles; };
+      if (op_.transpose_x2 && shape.rank() > 1 && slot != Slot::kBias && fits(shape[-2])) return shape[-2];
+      if (fits(shape[-1])) return shape[-1];
     }
     refuse("x2 is in NZ format, whose padding hides n, and no scale or bias has a value for each column that fits ",
            in_[Slot::kX2].shape, "; give the attribute n");
@@ -129,10 +129,7 @@ class Resolver {
 
   void read_nz() {
     const Tensor& x2 = in_[Slot::kX2];
-    if (x2.type == Type::float4_e2m1fn) {
-      refuse<TypeRefusal>("x2 is float4_e2m1fn in NZ format, which is not supported; expected x2_format nd");
-    }
-    if (x2.type != Type::int8) refuse<TypeRefusal>("x2 is ", x2.type, "; x2_format nz needs int8");
+    check_required("x2 in NZ format", x2, {Type::int8, Type::float4_e2m1fn});
     check_rank("x2 in NZ format", x2.shape, 4, 4 + kMaxBatchRank);
     if (!may_equal(dim_of(x2.shape, -2), kNzRows) || !may_equal(dim_of(x2.shape, -1), kNzColumns)) {
       refuse("x2 has shape ", x2.shape, "; the NZ format ends in [", kNzRows, ", ", kNzColumns, "]");
@@ -183,14 +180,12 @@ class Resolver {
     d_.x2.nz = op_.x2_nz;
   }
 
-  Layout lay_out_scale(Slot slot, const Matrix& matrix) const {
-    const Type type = in_[slot].type == Type::uint8 ? Type::float8_e8m0fnu : in_[slot].type;
-    return lay_out(kNames[slot], in_, slot, type, matrix);
+  Type scale_type(Slot slot) const {
+    const bool scale = slot == Slot::kX1Scale || slot == Slot::kX2Scale;
+    return scale && in_[slot].type == Type::uint8 ? Type::float8_e8m0fnu : in_[slot].type;
   }
 
-  Layout lay_out_zero_point(Slot slot, const Matrix& matrix) const {
-    return lay_out(kNames[slot], in_, slot, in_[slot].type, matrix);
-  }
+  Layout layout_of(Slot slot, const Matrix& matrix) const { return lay_out(in_, slot, scale_type(slot), matrix); }
 
   // x2_offset has two meanings, both the vendor's.
   Slot weight_zero_point_slot() {
@@ -211,10 +206,10 @@ class Resolver {
 
   // Only the attribute and x2's side set the length of a group, so a weight can be packed before x1 is seen.
   void read_scales_and_zero_points() {
-    const Layout x2_scale = lay_out_scale(Slot::kX2Scale, x2_);
-    const Layout x2_zero_point = lay_out_zero_point(weight_zero_point_slot(), x2_);
-    const Layout x1_scale = lay_out_scale(Slot::kX1Scale, x1_);
-    const Layout x1_offset = lay_out_zero_point(Slot::kX1Offset, x1_);
+    const Layout x2_scale = layout_of(Slot::kX2Scale, x2_);
+    const Layout x2_zero_point = layout_of(weight_zero_point_slot(), x2_);
+    const Layout x1_scale = layout_of(Slot::kX1Scale, x1_);
+    const Layout x1_offset = layout_of(Slot::kX1Offset, x1_);
     int64_t length = op_.group_k();
     if (length == 0) length = x2_scale.derived_group_length(d_.k);
     if (length == 0) length = x2_zero_point.derived_group_length(d_.k);
