@@ -1,22 +1,29 @@
 #include "python/binding/calls.h"
 
+#include <pybind11/numpy.h>
+
 #include "ops/spec/checks.h"
 
 namespace oea::binding {
 namespace {
 
-int64_t integer_from(py::handle value, const std::string& name) {
+int64_t integer_from(py::handle value, std::string_view name) {
   const auto index = py::reinterpret_steal<py::object>(PyNumber_Index(value.ptr()));
   if (!index) throw py::error_already_set();
   int overflow = 0;
   const int64_t integer = PyLong_AsLongLongAndOverflow(index.ptr(), &overflow);
-  if (overflow) refuse(name, " is too large; expected a 64-bit integer");
+  if (overflow) refuse(Quoted{name}, " is too large; expected a 64-bit integer");
   return integer;
 }
 
 Attribute attribute_from(const std::string& name, py::handle value) {
   if (py::isinstance<py::str>(value) || py::isinstance<py::bytes>(value)) return value.cast<std::string>();
-  if (PyIndex_Check(value.ptr())) return integer_from(value, "attribute " + message_part(Quoted{name}));
+  if (PyIndex_Check(value.ptr())) return integer_from(value, name);
+  if (PyFloat_Check(value.ptr())) return value.cast<float>();
+  if (PyType_Check(value.ptr()) || py::isinstance<py::dtype>(value)) {
+    return py::str(py::dtype::from_args(py::reinterpret_borrow<py::object>(value)).attr("name"));
+  }
+  if (py::isinstance(value, py::dtype::of<bool>().attr("type"))) return int64_t{value.cast<bool>()};
   if (py::hasattr(value, "__float__")) return value.cast<float>();
   refuse<TypeRefusal>("attribute ", Quoted{name}, " is of type ", Quoted{Py_TYPE(value.ptr())->tp_name},
                       "; expected an integer, a float or a string");
@@ -25,19 +32,23 @@ Attribute attribute_from(const std::string& name, py::handle value) {
 Shape shape_from(py::handle dims) {
   if (dims.is_none()) return Shape::unranked();
   Shape shape;
-  for (py::handle dim : dims) shape.push_back(dim.is_none() ? kUnknown : integer_from(dim, "a dimension"));
+  for (py::handle dim : dims) shape.push_back(dim.is_none() ? kUnknown : integer_from(dim, "shape"));
   return shape;
 }
 
 }  // namespace
 
-Operator operator_from(const std::string& op_type, const py::dict& attributes) {
+Attributes attributes_from(const py::dict& attributes) {
   Attributes converted;
   for (const auto& [key, value] : attributes) {
     const std::string name = py::str(key);
     converted.emplace(name, attribute_from(name, value));
   }
-  return parse_operator(op_type, converted);
+  return converted;
+}
+
+Operator operator_from(const std::string& op_type, const py::dict& attributes) {
+  return parse_operator(op_type, attributes_from(attributes));
 }
 
 Tensor tensor_from(const Operator& op, int slot, py::handle description) {

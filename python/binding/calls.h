@@ -11,6 +11,8 @@ namespace oea::binding {
 
 namespace py = pybind11;
 
+// A NumPy type stands for its name.
+Attributes attributes_from(const py::dict& attributes);
 Operator operator_from(const std::string& op_type, const py::dict& attributes);
 
 // A shape, or any of its dimensions, may be None.

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "ops/spec/formats.h"
 #include "python/binding/calls.h"
 #include "python/binding/chips.h"
 
@@ -19,6 +20,16 @@ py::tuple resolve_call(const std::string& op_type, const py::dict& attributes, c
   const auto* product = std::get_if<QuantMatmul>(&op);
   return py::make_tuple(product ? name_of(resolve(*product, view).mode) : "", outputs);
 }
+
+py::tuple describe_node(const std::string& op_type, const py::dict& attributes) {
+  const Attributes checked = attributes_from(attributes);
+  const Operator op = parse_operator(op_type, checked);
+  std::vector<std::string> names;
+  for (int slot = 0; slot < named_input_count(op); ++slot) names.push_back(input_name(op, slot));
+  return py::make_tuple(checked, names);
+}
+
+std::vector<float> hifloat8_values() { return {code_values(Type::hifloat8), code_values(Type::hifloat8) + 256}; }
 
 // pybind11 already turns any other Refusal into a ValueError.
 void translate_type_refusal(std::exception_ptr error) {
@@ -38,6 +49,8 @@ PYBIND11_MODULE(_native, module) {
   module.attr("DOMAIN_VERSION") = kDomainVersion;
   module.def("resolve", resolve_call, "op_type"_a, "attributes"_a, "inputs"_a);
   bind_chips(module);
+  module.def("describe_node", describe_node, "op_type"_a, "attributes"_a);
+  module.def("hifloat8_values", hifloat8_values);
 }
 
 }  // namespace oea::binding

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from numpy.typing import ArrayLike, NDArray
+
 # A type in ml_dtypes' spelling and a shape. None stands for an unknown dimension or rank.
 _Input: TypeAlias = tuple[str, Sequence[int | None] | None]
 _Output: TypeAlias = tuple[str, tuple[int | None, ...] | None]
@@ -20,3 +22,36 @@ def place(
     target: str, op_type: str, attributes: dict[str, Any], inputs: Sequence[_Input | None], /
 ) -> tuple[str, str, str, bool]:
     """The fields of a `chips.Placement`."""
+
+def describe_node(op_type: str, attributes: dict[str, Any]) -> tuple[dict[str, int | float | str], list[str]]:
+    """Check a node's attributes. Returns them as a file holds them, and the names of the operator's inputs."""
+
+def hifloat8_values() -> list[float]:
+    """The value of each of the 256 codes."""
+
+def available_isas() -> list[str]:
+    """The instruction sets that this processor runs, slowest first."""
+
+def selected_isa() -> str:
+    """ORT_ASCEND_ISA if it is set, else the fastest instruction set."""
+
+def as_array(value: ArrayLike) -> NDArray[Any]:
+    """An input as the functions below read it: Python's own numbers become float32 and int32."""
+
+def run(
+    op_type: str, attributes: dict[str, Any], inputs: Sequence[ArrayLike | None], threads: int | None
+) -> tuple[NDArray[Any], ...]:
+    """Run one operator on the CPU, without the GIL."""
+
+class CompiledOperator:
+    """An operator whose constants are packed once. Each slot is in `constants`, in `fed`, or None in both."""
+
+    def __init__(
+        self,
+        op_type: str,
+        attributes: dict[str, Any],
+        constants: Sequence[ArrayLike | None],
+        fed: Sequence[_Input | None],
+    ) -> None: ...
+    def run(self, inputs: Sequence[ArrayLike | None], threads: int | None) -> tuple[NDArray[Any], ...]:
+        """Run it on the fed inputs, by slot."""
