@@ -1,0 +1,23 @@
+file(GLOB drivers CONFIGURE_DEPENDS *.cc)
+add_library(oea_cpu STATIC ${drivers})
+target_link_libraries(oea_cpu PUBLIC oea_spec)
+
+# The kernels are one source, compiled for each instruction set. isa.cc picks among the tables at run time.
+function(add_kernels table)
+  add_library(oea_${table} OBJECT kernels/table.cc)
+  target_compile_options(oea_${table} PRIVATE -DOEA_TABLE=k${table} -fno-math-errno ${ARGN})
+  target_sources(oea_cpu PRIVATE $<TARGET_OBJECTS:oea_${table}>)
+endfunction()
+
+add_kernels(Portable -DOEA_PORTABLE)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  set(avx512 -DOEA_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  add_kernels(Avx2 -DOEA_AVX2 -DOEA_NO_BYTE_DOT ${avx2})
+  add_kernels(AvxVnni -DOEA_AVX2 ${avx2} -mavxvnni)
+  add_kernels(Avx512Vnni ${avx512})
+  add_kernels(Avx512Bf16 ${avx512} -DOEA_BF16 -mavx512bf16 -mavx512vbmi)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernels(NeonDot -DOEA_NEON -march=armv8.2-a+dotprod)
+  add_kernels(NeonI8mm -DOEA_NEON -DOEA_I8MM -march=armv8.2-a+dotprod+i8mm)
+endif()

@@ -1,0 +1,154 @@
+#include "ops/cpu/compile.h"
+
+#include <cstring>
+
+#include "ops/cpu/stage.h"
+
+namespace oea::cpu {
+namespace {
+
+template <class Op>
+bool is(const Node& node) {
+  return std::holds_alternative<Op>(node.op);
+}
+
+class CpuProgram : public Program {
+ public:
+  CpuProgram(const Group& group, int given_sums, const Kernels& kernels)
+      : nodes_(group.nodes), values_(group.values), readers_(values_.size()), kernels_(kernels) {
+    infer_values(given_sums);
+    for (const Node& node : nodes_) add(node, given_sums);
+    keep_constants();
+  }
+
+  void run(Frame& frame, Threads& threads) const override {
+    Scratch scratch;
+    RunValues values(values_, frame, scratch);
+    for (const int value : fed_) values[value] = frame.input(value);
+    for (const Stage& stage : stages_) stage.run(values, kernels_, threads);
+  }
+
+ private:
+  std::vector<Tensor> known_inputs(const Node& node) const {
+    std::vector<Tensor> inputs;
+    for (const int value : node.inputs) inputs.push_back(value == kAbsent ? Tensor{} : values_[value].tensor);
+    return inputs;
+  }
+
+  // Checks each node with what is known, and finds the values that the host feeds.
+  void infer_values(int given_sums) {
+    std::vector<bool> available(values_.size());
+    for (size_t value = 0; value < values_.size(); ++value) {
+      available[value] = values_[value].constant;
+      if (!available[value]) values_[value].tensor.data = nullptr;
+    }
+    if (given_sums != kAbsent) fed_.push_back(given_sums);
+    for (const Node& node : nodes_) {
+      for (const int value : node.inputs) {
+        if (value == kAbsent) continue;
+        if (!available[value]) fed_.push_back(value);
+        available[value] = true;
+        ++readers_[value];
+      }
+      const std::vector<Tensor> inputs = known_inputs(node);
+      const auto outputs = for_node(node, [&] { return infer_outputs(node.op, {inputs.data(), inputs.size()}); });
+      for (size_t slot = 0; slot < node.outputs.size(); ++slot) {
+        const int value = node.outputs[slot];
+        if (value == kAbsent) continue;
+        if (slot >= outputs.size() || !outputs[slot]) {
+          for_node(node,
+                   [&] { throw Refusal("output " + std::to_string(slot) + " is not produced with these attributes"); });
+        }
+        values_[value].tensor = outputs[slot];
+        available[value] = true;
+      }
+    }
+  }
+
+  // Whether `reader` takes the producer's first output as its first input, and through no other.
+  static bool follows(const Node& producer, const Node& reader) {
+    return !producer.outputs.empty() && producer.outputs[0] != kAbsent && reader.inputs[0] == producer.outputs[0] &&
+           std::count(reader.inputs.begin(), reader.inputs.end(), reader.inputs[0]) == 1;
+  }
+
+  // The same, and nobody else needs that value, so it need not exist.
+  bool hands_over(const Node& producer, const Node& reader) const {
+    return follows(producer, reader) && readers_[reader.inputs[0]] == 1 && !values_[reader.inputs[0]].exported;
+  }
+
+  // A product packs each row as it is quantized, so it may read the quantizer's results only as that row's.
+  bool joins_product(const Stage& stage, const Node& node) const {
+    const Node& quantize = *stage.quantize;
+    const DynamicQuant& quantizer = std::get<DynamicQuant>(quantize.op);
+    const QuantMatmul& op = std::get<QuantMatmul>(node.op);
+    if (!hands_over(quantize, node) || op.transpose_x1 || op.hifloat8 != (quantizer.dst_type == Type::hifloat8))
+      return false;
+    for (size_t slot = 1; slot < node.inputs.size(); ++slot) {
+      const int value = node.inputs[slot];
+      if (value == kAbsent) continue;
+      const bool describes_rows = slot == QuantMatmul::kX1Scale || slot == QuantMatmul::kX1Offset;
+      if (!describes_rows && std::count(quantize.outputs.begin(), quantize.outputs.end(), value)) return false;
+      if (stage.normalize && value == stage.normalize->outputs[0]) return false;
+    }
+    return true;
+  }
+
+  void add(const Node& node, int given_sums) {
+    const Stage* last = stages_.empty() || stages_.back().elementwise ? nullptr : &stages_.back();
+    bool joins = false;
+    if (last && last->multiply) {
+      joins = is<Elementwise>(node) && hands_over(*last->multiply, node) &&
+              std::get<QuantMatmul>(last->multiply->op).out_type == Type::float32;
+    } else if (last && last->quantize) {
+      joins = is<QuantMatmul>(node) && joins_product(*last, node);
+    } else if (last && last->normalize) {
+      joins = is<DynamicQuant>(node) && follows(*last->normalize, node);
+    }
+    Stage& stage = joins ? stages_.back() : stages_.emplace_back();
+    if (is<Normalize>(node)) stage.normalize = &node;
+    if (is<DynamicQuant>(node)) stage.quantize = &node;
+    if (is<Elementwise>(node)) stage.elementwise = &node;
+    if (is<Attention>(node)) stage.attention = &node;
+    if (!is<QuantMatmul>(node)) return;
+    stage.multiply = &node;
+    stage.given_sums = given_sums;
+    const std::vector<Tensor> inputs = known_inputs(node);
+    stage.matmul = for_node(node, [&] {
+      return std::make_unique<Matmul>(std::get<QuantMatmul>(node.op), Inputs(inputs.data(), inputs.size()),
+                                      given_sums != kAbsent, kernels_);
+    });
+    for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
+      if (node.inputs[slot] != kAbsent && stage.matmul->has_packed(static_cast<int>(slot)))
+        --readers_[node.inputs[slot]];
+    }
+  }
+
+  // The host frees the constants after compiling: copy those that a run still reads.
+  void keep_constants() {
+    for (size_t value = 0; value < values_.size(); ++value) {
+      Tensor& tensor = values_[value].tensor;
+      if (!tensor.data) continue;
+      tensor.data = readers_[value] ? std::memcpy(constants_.take<uint8_t>(tensor.bytes()), tensor.data, tensor.bytes())
+                                    : nullptr;
+    }
+  }
+
+  std::vector<Node> nodes_;
+  std::vector<Value> values_;
+  std::vector<int> readers_, fed_;
+  std::vector<Stage> stages_;
+  Arena constants_;
+  const Kernels& kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> compile(const Group& group, const Kernels& kernels) {
+  return std::make_unique<CpuProgram>(group, kAbsent, kernels);
+}
+
+std::unique_ptr<Program> compile_epilogue(const Group& group, int sums, const Kernels& kernels) {
+  return std::make_unique<CpuProgram>(group, sums, kernels);
+}
+
+}  // namespace oea::cpu

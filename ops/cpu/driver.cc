@@ -1,0 +1,246 @@
+#include "ops/cpu/driver.h"
+
+#include <cstring>
+
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/tiling.h"
+
+namespace oea::cpu {
+namespace {
+
+// The sums of this many tiles go through the epilogue together.
+constexpr int64_t kTilesPerStrip = 2;
+// With one tile to a panel, weights are fetched this far ahead of their use.
+constexpr int64_t kPrefetchDistance = 4096;
+
+template <class Element>
+Element* advanced(Element* array, int64_t index) {
+  return array ? array + index : nullptr;
+}
+
+// The batch of an operand that broadcasts to batch `index` of the output.
+int64_t operand_batch(const Shape& own, const Shape& out, int64_t index) {
+  int64_t result = 0, stride = 1;
+  for (int axis = -1; axis >= -own.rank(); --axis) {
+    if (own[axis] != 1) result += index % out[axis] * stride;
+    stride *= own[axis];
+    index /= out[axis];
+  }
+  return result;
+}
+
+// The bias as rows of n values, in the type and at the place where the epilogue adds it.
+struct Bias {
+  Bias(const Multiplication& job, Arena& arena) {
+    const Grid& grid = job.product.bias;
+    if (!grid) return;
+    const int64_t n = job.plan.n, batches = grid.batch_stride ? job.product.batch.count() : 1;
+    const bool whole = grid.type == Type::int32 && !job.plan.segmented;
+    const Tensor& tensor = job.inputs[grid.input];
+    const void* values = tensor.data;
+    batch_stride = grid.batch_stride;
+    if ((!whole && grid.type != Type::float32) || (grid.line_stride != 1 && n > 1)) {
+      const GridReader reader(grid, job.inputs, 0);
+      void* const copy = arena.take<float>(batches, n);
+      for (int64_t batch = 0; batch < batches; ++batch) {
+        if (whole) {
+          std::fill_n(static_cast<int32_t*>(copy) + batch * n, n, static_cast<int32_t>(reader.at(batch, 0)));
+        } else if (bit_width(grid.type) == 16 && grid.line_stride == 1) {
+          job.kernels.widen(grid.type, tensor.as<uint16_t>() + grid.index(batch, 0), n, nullptr,
+                            static_cast<float*>(copy) + batch * n);
+        } else {
+          reader.read_lines(batch, 0, n, 0, static_cast<float*>(copy) + batch * n);
+        }
+      }
+      values = copy;
+      batch_stride = grid.batch_stride ? n : 0;
+    }
+    if (whole) {
+      integers = static_cast<const int32_t*>(values);
+    } else {
+      (job.product.bias_position == BiasPosition::before_scales ? before : after) = static_cast<const float*>(values);
+    }
+  }
+
+  const int32_t* integers = nullptr;
+  const float *before = nullptr, *after = nullptr;
+  int64_t batch_stride = 0;
+};
+
+// Some rows of some columns of one panel.
+struct Strip {
+  int64_t rows, columns;
+  int64_t packed_row, out_row, column;
+  int64_t panel, lane;  // the panel counts through x2's batches, and the lane within the panel
+  int64_t bias;
+};
+
+class Worker {
+ public:
+  Worker(const Multiplication& job, const Bias& bias) : job_(job), bias_(bias), width_(job.kernels.panel) {
+    if (&job.multiplier == &job.kernels.decoded) {
+      decoded_ = scratch_.take<uint8_t>(job.plan.steps(), kStep * width_ * job.multiplier.row_element_bytes);
+    }
+  }
+
+  void run(int64_t batch, int64_t batch_rows, Span rows, Span columns) {
+    const MatmulDescriptor& product = job_.product;
+    const int64_t first_row = operand_batch(product.x1.batch, product.batch, batch) * product.m;
+    const int64_t first_panel = operand_batch(product.x2.batch, product.batch, batch) * job_.weight.panels;
+    const int64_t tiles = ceil_div(rows.size(), job_.multiplier.tile_rows);
+    const int64_t strips = ceil_div(tiles, kTilesPerStrip);
+    for (int64_t column = columns.begin; column < columns.end;) {
+      Strip strip{};
+      strip.column = column;
+      strip.panel = first_panel + column / width_;
+      strip.lane = column % width_;
+      strip.columns = std::min(width_ - strip.lane, columns.end - column);
+      strip.bias = batch * bias_.batch_stride + column;
+      if (!job_.given_sums) start_panel(strip, tiles);
+      for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
+        // The last two strips share what is left, so that neither is very short.
+        strip.rows = left > 2 ? kTilesPerStrip * job_.multiplier.tile_rows : ceil_div(rows.end - row, left);
+        strip.packed_row = first_row + row;
+        strip.out_row = batch * batch_rows + row;
+        job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
+        job_.given_sums ? copy_sums(strip) : multiply(strip);
+        finish(strip);
+      }
+      column += strip.columns;
+    }
+  }
+
+ private:
+  int64_t per_column(const Strip& strip) const { return strip.panel * width_ + strip.lane; }
+  int64_t per_segment(const Strip& strip) const { return strip.panel * job_.plan.segments * width_ + strip.lane; }
+
+  void start_panel(const Strip& strip, int64_t tiles) {
+    const PackedWeight& weight = job_.weight;
+    const Columns& columns = job_.columns;
+    const Plan& plan = job_.plan;
+    const uint8_t* panel = weight.codes + strip.panel * weight.panel_bytes;
+    if (decoded_)
+      job_.kernels.decode_panel(panel, plan.steps(), weight.nibbles, weight.any_code, weight.codebook, decoded_);
+    tile_.weights = (decoded_ ? decoded_ : panel) + 4 * strip.lane;
+    tile_.row_bytes = job_.rows.row_bytes;
+    tile_.codebook = &weight.codebook;
+    tile_.sums_stride = width_;
+    tile_.steps = plan.steps_of(plan.segments - 1);
+
+    // The tiles of this panel each fetch their share of the next one. A prefetch past the end does no harm.
+    tile_.prefetch = panel + (tiles == 1 && !decoded_ ? kPrefetchDistance : weight.panel_bytes);
+    tile_.prefetch_bytes = ceil_div(decoded_ && weight.nibbles ? 32 : 64, tiles);
+    prefetch_share_ = weight.panel_bytes / tiles;
+
+    if (!plan.segmented) return;
+    tile_.groups = plan.segments;
+    tile_.group_steps = plan.segment_steps();
+    tile_.column_zeros = advanced(columns.segment_zeros, per_segment(strip));
+    tile_.zero_shift = columns.zero_shift;
+    tile_.column_scale_type = columns.segment_scale_type;
+    tile_.column_scales =
+        advanced(columns.segment_scales, per_segment(strip) * bit_width(columns.segment_scale_type) / 8);
+  }
+
+  void multiply(const Strip& strip) {
+    const PackedRows& rows = job_.rows;
+    tile_.rows = rows.data + strip.packed_row * rows.row_bytes;
+    tile_.sums = sums_;
+    tile_.row_terms = advanced(rows.terms, strip.packed_row * tile_.groups);
+    tile_.row_scales = advanced(rows.segment_scales, strip.packed_row * tile_.groups);
+    run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), prefetch_share_);
+  }
+
+  void copy_sums(const Strip& strip) {
+    std::memset(sums_, 0, sizeof sums_);
+    for (int64_t r = 0; r < strip.rows; ++r) {
+      std::memcpy(sums_ + r * width_, job_.given_sums + (strip.out_row + r) * job_.plan.n + strip.column,
+                  strip.columns * sizeof(int32_t));
+    }
+  }
+
+  void finish(const Strip& strip) {
+    const Kernels& kernels = job_.kernels;
+    const PackedRows& rows = job_.rows;
+    const Columns& columns = job_.columns;
+    const int64_t row = strip.packed_row, column = per_column(strip), segments = job_.plan.segments;
+    const Block in_place{strip.rows, strip.columns, sums_, width_, sums_, width_};
+
+    Finish finish{};
+    finish.block = in_place;
+    if (job_.plan.integers && !job_.plan.segmented) {
+      finish.from_integers = true;
+      finish.to_integers = job_.product.out.type == Type::int32;
+      finish.row_terms = rows.terms + row;
+      finish.column_zeros = advanced(columns.zeros, column);
+      finish.row_zeros = advanced(rows.zeros, row);
+      finish.one_row_zero = rows.one_zero;
+      finish.column_sums = advanced(columns.sums, column);
+      finish.column_bias = advanced(bias_.integers, strip.bias);
+    }
+    const bool row_rests = rows.any_rest.load(std::memory_order_relaxed);
+    if (row_rests || columns.scaled_rests) {
+      if (finish.from_integers) kernels.finish(finish);
+      finish = {};
+      finish.block = in_place;
+      if (row_rests) {
+        kernels.add_products(in_place, rows.scaled_rests + row * segments, columns.scaled_sums + per_segment(strip),
+                             segments);
+      }
+      if (columns.scaled_rests) {
+        kernels.add_products(in_place, rows.scaled_sums + row * segments, columns.scaled_rests + per_segment(strip),
+                             segments);
+      }
+    }
+    finish.before = advanced(bias_.before, strip.bias);
+    finish.column_scales = advanced(columns.scales, column);
+    finish.between = advanced(columns.between, column);
+    finish.row_scales = advanced(rows.scales, row);
+    finish.after = advanced(bias_.after, strip.bias);
+
+    float* const direct = columns.out_offsets ? nullptr : job_.sink.direct(strip.out_row, strip.column);
+    if (direct) finish.block.to = direct, finish.block.to_stride = job_.sink.out_width();
+    kernels.finish(finish);
+    if (columns.out_offsets) kernels.offset_output(in_place, columns.out_offsets + column);
+    if (!direct) job_.sink.write(in_place, strip.out_row, strip.column);
+  }
+
+  const Multiplication& job_;
+  const Bias& bias_;
+  const int64_t width_;
+  Scratch scratch_;
+  uint8_t* decoded_ = nullptr;
+  Tile tile_{};
+  int64_t prefetch_share_ = 0;
+  alignas(64) float sums_[kTilesPerStrip * kMaxTileRows * kMaxPanel];
+};
+
+}  // namespace
+
+const Multiplier& multiplier_for(const Plan& plan, const PackedWeight& weight, int64_t rows, const Kernels& kernels) {
+  if (plan.integers) return *weight.multiplier;
+  // Decoding to bfloat16 is cheap enough to repeat for a few tiles.
+  const int most_tiles = kernels.decoded.row_type == Type::bfloat16 ? 3 : 1;
+  return weight.multiplier && rows <= most_tiles * weight.multiplier->tile_rows ? *weight.multiplier : kernels.decoded;
+}
+
+void Multiplication::run(Threads& threads) const {
+  Scratch scratch;
+  const Bias bias(*this, scratch);
+  // Batches that share their weight and bias are just more rows.
+  const bool flat = product.x2.batch.count() == 1 && !bias.batch_stride;
+  const int64_t batches = flat ? 1 : product.batch.count(), batch_rows = flat ? rows.count : product.m;
+  const int threads_each = static_cast<int>(batches >= 4 * threads.count() ? 1 : threads.count());
+  const Partition partition({batch_rows, plan.n, plan.k, rows.row_bytes, kernels.lanes, kernels.panel}, threads_each);
+  const int64_t blocks = partition.tasks();
+  const auto run_blocks = [&](Span span) {
+    Worker worker(*this, bias);
+    for (int64_t i = span.begin; i < span.end; ++i) {
+      worker.run(i / blocks, batch_rows, partition.rows(i % blocks), partition.columns(i % blocks));
+    }
+  };
+  if (blocks == 1) return parallel_spans(threads, batches, batch_rows * plan.n * (1 + plan.k / 128), run_blocks);
+  parallel_for(threads, batches * blocks, [&](int64_t i) { run_blocks({i, i + 1}); });
+}
+
+}  // namespace oea::cpu

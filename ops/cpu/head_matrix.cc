@@ -1,0 +1,105 @@
+#include "ops/cpu/head_matrix.h"
+
+#include <cstring>
+
+#include "ops/cpu/tiling.h"
+
+namespace oea::cpu {
+
+HeadMatrix::HeadMatrix(int64_t k, int64_t n, bool integers, int64_t most_rows, const Kernels& kernels, Arena& arena)
+    : kernels_(kernels),
+      multiplier_(integers ? kernels.int8 : kernels.float32),
+      k_(k),
+      n_(n),
+      steps_(ceil_div(k, kStep)),
+      width_(kernels.panel),
+      panel_bytes_(steps_ * kStep * width_ * (integers ? 1 : 4)),
+      integers_(integers),
+      panels_(arena.take<uint8_t>(ceil_div(n, width_), panel_bytes_)) {
+  if (!integers) return;
+  shift_ = kernels.signed_weights ? 0 : 128;
+  row_bytes_ = round_up(steps_ * kStep * multiplier_.row_element_bytes, 64);
+  packed_rows_ = arena.take<uint8_t>(most_rows, row_bytes_);
+  column_sums_ = arena.take<int32_t>(round_up(n, width_));
+  row_terms_ = arena.take<int32_t>(most_rows);
+  row_scales_ = arena.take<float>(most_rows);
+}
+
+void HeadMatrix::pack_columns(const Rows& keys) {
+  const int64_t bytes = integers_ ? k_ : 4 * k_, lines = panel_bytes_ / (4 * width_);
+  for (int64_t column = 0; column < n_; column += width_) {
+    kernels_.transpose_words(keys.data + column * keys.stride_bytes, keys.stride_bytes, bytes,
+                             std::min(width_, n_ - column), lines, panels_ + column / width_ * panel_bytes_);
+  }
+  if (integers_) code_panels(keys);
+}
+
+void HeadMatrix::pack_rows(const Rows& values) {
+  for (int64_t column = 0; column < n_; column += width_) {
+    uint8_t* const panel = panels_ + column / width_ * panel_bytes_;
+    const int64_t columns = std::min(width_, n_ - column);
+    if (integers_) {
+      kernels_.interleave_rows(values.data + column, values.stride_bytes, k_, columns, 2 * steps_, panel);
+      continue;
+    }
+    // Zeros wherever the tiles read and no value goes.
+    float* const floats = reinterpret_cast<float*>(panel);
+    std::fill(floats + (columns % kernels_.lanes ? 0 : k_ * width_), floats + steps_ * kStep * width_, 0.f);
+    if (!values.quantized) {
+      kernels_.copy(
+          {k_, columns, reinterpret_cast<const float*>(values.data) + column, values.stride_bytes / 4, floats, width_});
+      continue;
+    }
+    for (int64_t row = 0; row < k_; ++row) {
+      kernels_.widen(Type::int8, values.data + row * values.stride_bytes + column, columns, nullptr,
+                     floats + row * width_);
+    }
+    const int8_t zero = static_cast<int8_t>(values.zero);
+    kernels_.step(Step::dequantize, {k_, columns, floats, width_, floats, width_},
+                  {&values.scale, Type::float32, 0, true}, {&zero, Type::int8, 0, true});
+  }
+  if (integers_) code_panels(values);
+}
+
+void HeadMatrix::code_panels(const Rows& source) {
+  source_ = source;
+  for (int64_t column = 0; column < n_; column += width_) {
+    uint8_t* const panel = panels_ + column / width_ * panel_bytes_;
+    kernels_.code_panel(
+        {panel, steps_, panel, true, false, multiplier_.even_codes_first, shift_, column_sums_ + column});
+  }
+  for (int64_t column = 0; column < n_; ++column) column_sums_[column] -= static_cast<int32_t>(k_) * source.zero;
+}
+
+void HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
+                          int64_t out_stride) {
+  const int centre = is_unsigned ? 128 : 0;
+  for (int64_t row = 0; integers_ && row < rows; ++row) {
+    kernels_.pack_integers(left.data + row * left.stride_bytes, k_, k_, -centre, multiplier_.row_type,
+                           packed_rows_ + row * row_bytes_, row_terms_ + row);
+    row_terms_[row] *= -(source_.zero + shift_);
+    row_scales_[row] = left.scale * source_.scale;
+  }
+  for (int64_t column = 0; column < columns; column += width_) {
+    Tile tile{};
+    tile.rows = integers_ ? packed_rows_ : left.data;
+    tile.row_bytes = integers_ ? row_bytes_ : left.stride_bytes;
+    tile.prefetch = tile.weights = panels_ + column / width_ * panel_bytes_;
+    tile.sums = out + column;
+    tile.sums_stride = out_stride;
+    tile.steps = integers_ ? steps_ : ceil_div(depth, kStep);
+    run_tiles(multiplier_, tile, rows, ceil_div(std::min(width_, columns - column), kernels_.lanes));
+  }
+  if (!integers_) return;
+  const int32_t zero = left.zero - centre;
+  Finish finish{};
+  finish.block = {rows, columns, out, out_stride, out, out_stride};
+  finish.from_integers = finish.one_row_zero = true;
+  finish.row_terms = row_terms_;
+  finish.row_zeros = &zero;
+  finish.column_sums = column_sums_;
+  finish.row_scales = row_scales_;
+  kernels_.finish(finish);
+}
+
+}  // namespace oea::cpu

@@ -1,0 +1,163 @@
+// The contract between the drivers and the vector code. A kernel neither allocates, schedules nor keeps state.
+// Strides count elements unless a name says bytes.
+#pragma once
+
+#include "ops/spec/layers.h"
+
+namespace oea::cpu {
+
+// Weights lie in panels of Kernels::panel columns. A word holds four codes of one column along k, and the words of
+// a panel's columns are adjacent. A step is two such lines of words, or one whose bytes each hold a nibble of both.
+constexpr int kStep = 8;
+constexpr int kMaxTileRows = 6, kMaxTileVectors = 4, kMaxPanel = 64;
+
+// What turns stored codes into numbers.
+struct Codebook {
+  alignas(64) uint8_t high[128], low[128];  // bytes of the bfloat16 value of each 8-bit magnitude
+  uint8_t nibbles[16];                      // the 8-bit code that each 4-bit code stands for
+  const float* values;                      // of all 8-bit codes
+  int mantissa_bits;                        // of FP8; 0 for HiFloat8
+};
+
+// A few rows of activations times a few vectors of one panel's columns.
+struct Tile {
+  const uint8_t* rows;
+  int64_t row_bytes;
+  const uint8_t* weights;
+  const Codebook* codebook;
+  void* sums;  // int32 for integers without groups, else float
+  int64_t sums_stride;
+  int64_t steps;            // in the last group, or in all of k
+  const uint8_t* prefetch;  // the tile fetches from here on, prefetch_bytes further for each line
+  int64_t prefetch_bytes;
+
+  // With groups: sums = total over g of (dot + row_term * column_zero) * row_scale * column_scale.
+  int64_t groups, group_steps;
+  const int32_t* row_terms;    // [row][group]
+  const float* row_scales;     // [row][group]
+  const int8_t* column_zeros;  // [group][panel], to which zero_shift is added; null stands for ones
+  int32_t zero_shift;
+  const uint8_t* column_scales;  // [group][panel] of column_scale_type, or null
+  Type column_scale_type;
+};
+
+// One kind of arithmetic on one weight layout.
+struct Multiplier {
+  int tile_rows = 0;              // the tallest tile; 0 where the instruction set has no such multiplier
+  Type row_type = Type::none;     // of packed activations: int8, int32 (pairs of int16), bfloat16 or float32
+  int row_element_bytes = 0;      // per activation
+  bool even_codes_first = false;  // a word holds its codes in the order 0, 2, 1, 3
+  void (*tiles[kMaxTileRows][kMaxTileVectors])(const Tile&) = {};  // [rows - 1][vectors - 1]
+};
+
+// A rectangle of floats on its way from one place to another, or to the same place.
+struct Block {
+  int64_t rows, columns;
+  const float* from;
+  int64_t from_stride;
+  float* to;
+  int64_t to_stride;
+};
+
+// to = ((sums + corrections + before) * column_scale + between) * row_scale + after. Any pointer may be null.
+struct Finish {
+  Block block;
+  bool from_integers, to_integers;
+  // Integer corrections: row_term * column_zero - row_zero * column_sum + column_bias. Null column_zeros are ones.
+  const int32_t *row_terms, *column_zeros, *row_zeros, *column_sums, *column_bias;
+  bool one_row_zero;
+  const float *before, *column_scales, *between, *row_scales, *after;
+};
+
+// A step's operand as a block sees it.
+struct Operand {
+  const void* data = nullptr;
+  Type type = Type::none;
+  int64_t row_stride = 0;
+  bool scalar = false;
+};
+
+// Codes of x / scale + offset, one to a byte, with a scale and offset for each group.
+struct Encoding {
+  Type format;
+  const float* x;
+  int64_t count, group;
+  const float *scales, *offsets;  // offsets may be null
+  uint8_t* codes;
+  const uint8_t* prefetch;  // what the caller reads next, prefetch_bytes for each element
+  int64_t prefetch_bytes;
+};
+
+// One line of a packed panel after another, changed in place from plain codes to their stored form.
+struct PanelCoding {
+  uint8_t* lines;
+  int64_t steps;
+  uint8_t* stored;
+  bool is_signed, nibbles, even_codes_first;
+  int shift;      // added to each code
+  int32_t* sums;  // per column, of the codes as given; may be null
+};
+
+// Rows of scores become exp(score * scale + mask - maximum), and `totals` their sums.
+struct Softmax {
+  float* scores;
+  int64_t rows, columns, stride;
+  float scale;
+  const float* mask;
+  int64_t mask_stride;
+  float* totals;
+};
+
+struct Kernels {
+  int lanes, panel;
+  bool signed_weights;  // whether the 8-bit dot product reads weights as signed; activations always are
+
+  Multiplier int8, int8_narrow;  // narrow: stored codes of at most 128
+  Multiplier int4, fp4;
+  Multiplier fp8, fp4_as_fp8;  // decode in registers; they take no code that is not finite
+  Multiplier decoded, float32;
+  bool decodes_hifloat8;  // whether fp8 takes that format too
+  // Writes the weights that `decoded` reads.
+  void (*decode_panel)(const uint8_t* panel, int64_t steps, bool nibbles, bool any_code, const Codebook&, void* to);
+
+  // Packing. The first two write whole lines of a panel, with zeros where the source ends.
+  void (*interleave_rows)(const uint8_t* from, int64_t row_bytes, int64_t rows, int64_t columns, int64_t lines,
+                          uint8_t* to);
+  void (*transpose_words)(const uint8_t* from, int64_t column_bytes, int64_t bytes, int64_t columns, int64_t lines,
+                          uint8_t* to);
+  void (*code_panel)(const PanelCoding&);
+  void (*unpack_nibbles)(const uint8_t* from, int64_t bytes, const uint8_t* table, uint8_t* to);
+  void (*map_nibbles)(const uint8_t* from, int64_t count, const uint8_t* table, uint8_t* to);
+  void (*pack_nibbles)(const uint8_t* from, int64_t bytes, uint8_t* to);
+  void (*byte_range)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t keep, int* lowest, int* highest);
+  // Each group is padded with zeros to whole steps. `sums` get the sum of each group of codes + shift.
+  void (*pack_integers)(const uint8_t* codes, int64_t count, int64_t group, int shift, Type row_type, uint8_t* to,
+                        int32_t* sums);
+  void (*pack_floats)(const uint8_t* codes, int64_t count, int64_t group, const float* values, Type row_type,
+                      uint8_t* to);
+
+  // After the product.
+  void (*finish)(const Finish&);
+  void (*add_products)(const Block&, const float* row_factors, const float* column_factors, int64_t groups);
+  void (*offset_output)(const Block&, const float* offsets);
+  void (*step)(Step::Kind, const Block&, const Operand& first, const Operand& second);
+
+  // Rows.
+  void (*widen)(Type from_type, const void* from, int64_t count, const float* factors, float* to);
+  void (*narrow)(Type to_type, const float* from, int64_t count, void* to);
+  // Without `lowest`, `highest` gets the largest magnitude. A NaN reaches one of the two.
+  void (*ranges)(const float* x, int64_t count, int64_t group, float* lowest, float* highest);
+  void (*extend_ranges)(const float* x, int64_t count, float* lowest, float* highest);
+  void (*encode)(const Encoding&);
+  void (*normalize)(const float* x, int64_t count, const float* scale, const float* bias, bool rms, float epsilon,
+                    float* y);
+
+  // Attention.
+  void (*softmax)(const Softmax&);
+  void (*copy)(const Block&);
+  void (*divide_rows)(const Block&, const float* totals);
+  void (*rotate)(const float* x, int64_t count, const float* cos, const float* sin, float* y);
+  int64_t (*end_above)(const float* x, int64_t count, float floor);  // just past the last value not <= floor
+};
+
+}  // namespace oea::cpu

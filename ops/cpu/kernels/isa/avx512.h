@@ -1,0 +1,84 @@
+// Primitives for AVX-512 with VNNI, and with BF16 and VBMI where OEA_BF16 is set.
+#pragma once
+
+// GCC 12 takes the deliberately undefined operands inside its own intrinsics for a mistake.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+
+#include "ops/cpu/kernels/types.h"
+
+namespace oea::cpu {
+namespace {
+
+constexpr int kTileVectors = 4;
+constexpr bool kSignedWeights = false;
+
+OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+// A NaN in b comes through.
+OEA_INLINE Floats lesser(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+OEA_INLINE Floats greater(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+OEA_INLINE Ints nearest_int(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
+
+OEA_INLINE Ints widen_signed(LaneBytes x) { return (Ints)_mm512_cvtepi8_epi32((__m128i)x); }
+OEA_INLINE Words widen_unsigned(LaneBytes x) { return (Words)_mm512_cvtepu8_epi32((__m128i)x); }
+OEA_INLINE Words widen_unsigned(LaneHalves x) { return (Words)_mm512_cvtepu16_epi32((__m256i)x); }
+OEA_INLINE LaneBytes low_bytes(Ints x) { return (LaneBytes)_mm512_cvtepi32_epi8((__m512i)x); }
+OEA_INLINE Floats from_float16(LaneHalves x) { return _mm512_cvtph_ps((__m256i)x); }
+OEA_INLINE LaneHalves to_float16(Floats x) { return (LaneHalves)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+
+OEA_INLINE __mmask64 first_bytes(int64_t bytes) { return _bzhi_u64(~0ull, static_cast<unsigned>(bytes)); }
+
+template <class Vector>
+OEA_INLINE Vector load_part(const void* from, int64_t bytes) {
+  if constexpr (sizeof(Vector) == 64) return (Vector)_mm512_maskz_loadu_epi8(first_bytes(bytes), from);
+  if constexpr (sizeof(Vector) == 32) return (Vector)_mm256_maskz_loadu_epi8(first_bytes(bytes), from);
+  if constexpr (sizeof(Vector) == 16) return (Vector)_mm_maskz_loadu_epi8(first_bytes(bytes), from);
+}
+
+template <class Vector>
+OEA_INLINE void store_part(void* to, Vector x, int64_t bytes) {
+  if constexpr (sizeof(Vector) == 64) _mm512_mask_storeu_epi8(to, first_bytes(bytes), (__m512i)x);
+  if constexpr (sizeof(Vector) == 32) _mm256_mask_storeu_epi8(to, first_bytes(bytes), (__m256i)x);
+  if constexpr (sizeof(Vector) == 16) _mm_mask_storeu_epi8(to, first_bytes(bytes), (__m128i)x);
+}
+
+OEA_INLINE Bytes look_up_nibbles(const uint8_t* table, Bytes index) {
+  const __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+  return (Bytes)_mm512_shuffle_epi8(entries, (__m512i)index);
+}
+
+// Eight permutes beat a gather severalfold.
+template <int kEntries = 256>
+OEA_INLINE Floats look_up(const float* table, Words index) {
+  if constexpr (kEntries == 32) {
+    return _mm512_permutex2var_ps(_mm512_loadu_ps(table), (__m512i)index, _mm512_loadu_ps(table + 16));
+  } else {
+    constexpr int kHalf = kEntries / 2;
+    const __mmask16 upper = _mm512_test_epi32_mask((__m512i)index, _mm512_set1_epi32(kHalf));
+    return _mm512_mask_blend_ps(upper, look_up<kHalf>(table, index), look_up<kHalf>(table + kHalf, index));
+  }
+}
+
+// Assembly, because GCC copies the accumulator around each of these intrinsics.
+OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+  return sum;
+}
+
+#ifdef OEA_BF16
+OEA_INLINE Floats dot_bfloat16(Floats sum, Words weights, Words activations) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+  return sum;
+}
+
+// Reads seven bits of each index.
+OEA_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes index) {
+  return (Bytes)_mm512_permutex2var_epi8(_mm512_load_si512(table), (__m512i)index, _mm512_load_si512(table + 64));
+}
+#endif
+
+}  // namespace
+}  // namespace oea::cpu

@@ -1,0 +1,116 @@
+// Kernels over one row: its range, its codes and its norm.
+#pragma once
+
+#include "ops/cpu/kernels/codecs.h"
+
+namespace oea::cpu {
+namespace {
+
+// Maps floats to integers of the same order, with NaN at the far ends, and back.
+OEA_INLINE Ints ordered(Ints bits) { return bits ^ (Ints)((Words)(bits >> 31) >> 1); }
+OEA_INLINE Ints lower(Ints a, Ints b) { return a < b ? a : b; }
+OEA_INLINE Ints higher(Ints a, Ints b) { return a > b ? a : b; }
+
+// Folds a row into kChains values, so that the latency of `fold` is hidden.
+constexpr int kChains = 4;
+template <class Fold>
+OEA_INLINE void fold_row(int64_t length, Fold fold) {
+  int64_t start = 0;
+  for (; start + kChains * kLanes <= length; start += kChains * kLanes) {
+    OEA_UNROLL for (int chain = 0; chain < kChains; ++chain) fold(chain, start + chain * kLanes, Whole{});
+  }
+  for_vectors(length - start, [&](int64_t i, auto count) OEA_LAMBDA { fold(0, start + i, count); });
+}
+
+template <class Vector, class Combine>
+OEA_INLINE Vector reduce_chains(const Vector (&chains)[kChains], Combine combine) {
+  return reduce(combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])), combine);
+}
+
+void ranges(const float* x, int64_t length, int64_t group, float* lowest, float* highest) {
+  const auto min = [](Ints a, Ints b) OEA_LAMBDA { return lower(a, b); };
+  const auto max = [](Ints a, Ints b) OEA_LAMBDA { return higher(a, b); };
+  for (int64_t start = 0; start < length; start += group, x += group) {
+    const int64_t size = least(group, length - start);
+    if (!lowest) {
+      Ints high[kChains] = {};
+      fold_row(size, [&](int chain, int64_t i, auto count)
+                         OEA_LAMBDA { high[chain] = higher(high[chain], load<Ints>(x + i, count) & 0x7fffffff); });
+      *highest++ = ((Floats)reduce_chains(high, max))[0];
+      continue;
+    }
+    const Ints any = ordered((Ints)splat(x[0]));
+    Ints low[kChains] = {any, any, any, any}, high[kChains] = {any, any, any, any};
+    fold_row(size, [&](int chain, int64_t i, auto count) OEA_LAMBDA {
+      const Ints key = first(ordered(load<Ints>(x + i, count)), count, any);
+      low[chain] = lower(low[chain], key);
+      high[chain] = higher(high[chain], key);
+    });
+    *lowest++ = ((Floats)ordered(reduce_chains(low, min)))[0];
+    *highest++ = ((Floats)ordered(reduce_chains(high, max)))[0];
+  }
+}
+
+void extend_ranges(const float* x, int64_t length, float* lowest, float* highest) {
+  for_vectors(length, [=](int64_t i, auto count) OEA_LAMBDA {
+    const Ints key = ordered(load<Ints>(x + i, count));
+    store(lowest + i, ordered(lower(key, ordered(load<Ints>(lowest + i, count)))), count);
+    store(highest + i, ordered(higher(key, ordered(load<Ints>(highest + i, count)))), count);
+  });
+}
+
+// A scale that is zero or not finite gives code 0.
+template <Type kFormat>
+void encode_as(const Encoding& given) {
+  const Encoding e = given;
+  const auto codes_at = [&](int64_t i, auto count, Floats scale, Floats offset) OEA_LAMBDA {
+    __builtin_prefetch(e.prefetch + i * e.prefetch_bytes);
+    return to_code<kFormat>(load<Floats>(e.x + i, count) / scale, offset);
+  };
+  if (e.group == 1) {
+    return for_vectors(e.count, [&](int64_t i, auto count) OEA_LAMBDA {
+      const Floats scale = load<Floats>(e.scales + i, count);
+      const Ints codes = codes_at(i, count, scale, e.offsets ? load<Floats>(e.offsets + i, count) : splat(-0.f));
+      store(e.codes + i, low_bytes(codes & (scale > 0.f) & (scale < kInfinity)), count);
+    });
+  }
+  for (int64_t start = 0, g = 0; start < e.count; start += e.group, ++g) {
+    const int64_t size = least(e.group, e.count - start);
+    if (!(e.scales[g] > 0 && e.scales[g] < kInfinity)) {
+      std::memset(e.codes + start, 0, size);
+      continue;
+    }
+    const Floats scale = splat(e.scales[g]), offset = splat(e.offsets ? e.offsets[g] : -0.f);
+    for_vectors(size, [&](int64_t i, auto count) OEA_LAMBDA {
+      store(e.codes + start + i, low_bytes(codes_at(start + i, count, scale, offset)), count);
+    });
+  }
+}
+
+void encode(const Encoding& encoding) {
+  with_type<Type::int8, Type::uint8, Type::int4, Type::float8_e4m3fn, Type::float8_e5m2, Type::float4_e2m1fn,
+            Type::hifloat8>(encoding.format, [&](auto format) { encode_as<decltype(format)::value>(encoding); });
+}
+
+void normalize(const float* x, int64_t length, const float* scale, const float* bias, bool rms, float epsilon,
+               float* y) {
+  const auto mean_of = [=](auto add_term) OEA_LAMBDA {
+    Floats sums[kChains] = {};
+    fold_row(length, [&](int chain, int64_t i, auto count)
+                         OEA_LAMBDA { sums[chain] = add_term(sums[chain], load<Floats>(x + i, count), count); });
+    return reduce_chains(sums, [](Floats a, Floats b) OEA_LAMBDA { return a + b; })[0] / static_cast<float>(length);
+  };
+  const float mean = rms ? 0.f : mean_of([](Floats sum, Floats value, auto) OEA_LAMBDA { return sum + value; });
+  const float variance = mean_of([=](Floats sum, Floats value, auto count) OEA_LAMBDA {
+    const Floats deviation = first(value - mean, count, Floats{});
+    return fused(deviation, deviation, sum);
+  });
+  const float factor = 1.f / __builtin_sqrtf(variance + epsilon);
+  for_vectors(length, [=](int64_t i, auto count) OEA_LAMBDA {
+    const Floats unit = (load<Floats>(x + i, count) - mean) * factor, gain = load<Floats>(scale + i, count);
+    store(y + i, bias ? fused(unit, gain, load<Floats>(bias + i, count)) : unit * gain, count);
+  });
+}
+
+}  // namespace
+}  // namespace oea::cpu

@@ -1,0 +1,74 @@
+// Compiled once for each instruction set, as the table named OEA_TABLE.
+#include "ops/cpu/kernels/packing.h"
+#include "ops/cpu/kernels/rows.h"
+#include "ops/cpu/kernels/softmax.h"
+#include "ops/cpu/kernels/steps.h"
+#include "ops/cpu/kernels/tile.h"
+
+namespace oea::cpu {
+namespace {
+
+constexpr Kernels make_table() {
+  Kernels table{};
+  table.lanes = kLanes;
+  table.panel = kPanel;
+  table.signed_weights = kSignedWeights;
+
+  // Sixteen registers hold fewer rows when a product or a decoder needs some of them.
+#if defined(OEA_PORTABLE)
+  table.int8 = multiplier_of<Coded<ByteCodes, ShortDot>, 4>();
+  table.int4 = multiplier_of<Coded<NibbleCodes, ShortDot>, 4>();
+  table.fp4 = multiplier_of<Coded<MappedNibbleCodes, ShortDot>, 4>();
+#elif defined(OEA_NO_BYTE_DOT)
+  table.int8 = multiplier_of<Coded<ByteCodes, ShortDot>, 4>();
+  table.int8_narrow = multiplier_of<Coded<ByteCodes, ByteDot>, 5>();
+  table.int4 = multiplier_of<Coded<NibbleCodes, ByteDot>, 5>();
+  table.fp4 = multiplier_of<Coded<MappedNibbleCodes, ByteDot>, 4>();
+#else
+  table.int8 = multiplier_of<Coded<ByteCodes, ByteDot>>();
+  table.int4 = multiplier_of<Coded<NibbleCodes, ByteDot>>();
+  table.fp4 = multiplier_of<Coded<MappedNibbleCodes, ByteDot>>();
+#endif
+  table.fp8 = multiplier_of<Coded<ByteCodes, FloatDot>, 4>();
+  table.fp4_as_fp8 = multiplier_of<Coded<MappedNibbleCodes, FloatDot>, 4>();
+  table.decoded = multiplier_of<Decoded<FloatDot>>();
+  table.float32 = multiplier_of<Decoded<Float32Dot>>();
+  table.decodes_hifloat8 = !std::is_same_v<FloatDot, Float32Dot>;
+  table.decode_panel = decode_panel;
+
+  table.interleave_rows = interleave_rows;
+  table.transpose_words = transpose_words;
+  table.code_panel = code_panel;
+  table.unpack_nibbles = unpack_nibbles;
+  table.map_nibbles = map_nibbles;
+  table.pack_nibbles = pack_nibbles;
+  table.byte_range = byte_range;
+  table.pack_integers = pack_integers;
+  table.pack_floats = pack_floats;
+
+  table.finish = finish;
+  table.add_products = add_products;
+  table.offset_output = offset_output;
+  table.step = step;
+
+  table.widen = widen;
+  table.narrow = narrow;
+  table.ranges = ranges;
+  table.extend_ranges = extend_ranges;
+  table.encode = encode;
+  table.normalize = normalize;
+
+  table.softmax = softmax;
+  table.copy = copy;
+  table.divide_rows = divide_rows;
+  table.rotate = rotate;
+  table.end_above = end_above;
+  return table;
+}
+
+}  // namespace
+
+extern const Kernels OEA_TABLE;
+constexpr Kernels OEA_TABLE = make_table();
+
+}  // namespace oea::cpu

@@ -1,0 +1,72 @@
+#include "ops/cpu/partition.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "ops/spec/tensor.h"
+
+namespace oea::cpu {
+namespace {
+
+// Less than about two microseconds of work does not pay for handing it over.
+constexpr double kLeastPassElements = 6144;
+constexpr double kLeastMultiplications = 1 << 20;
+// Fetching a weight costs about as much as multiplying it with this many rows.
+constexpr int64_t kFetchRows = 8;
+// A block's activations stay in L2 while the panels pass by.
+constexpr int64_t kBlockBytes = 384 << 10, kLeastBlockRows = 48;
+// Spare tasks let a fast thread take over from a slow one.
+constexpr int64_t kTasksPerThread = 4;
+
+int64_t useful_tasks(double work, double least, int64_t most) {
+  return static_cast<int64_t>(std::clamp(work / least, 1.0, static_cast<double>(most)));
+}
+
+}  // namespace
+
+int64_t pass_tasks(int64_t items, int64_t elements, int threads) {
+  const double work = static_cast<double>(items) * static_cast<double>(elements);
+  const int64_t rounds = threads > 1 ? useful_tasks(work / threads, 16 * kLeastPassElements, kTasksPerThread) : 1;
+  return std::min(items, useful_tasks(work, kLeastPassElements, threads * rounds));
+}
+
+Partition::Partition(const ProductSize& size, int threads)
+    : rows_(size.rows), columns_(size.columns), column_unit_(size.panel) {
+  const double work = static_cast<double>(rows_ + kFetchRows) * static_cast<double>(columns_) * size.k;
+  const int64_t workers = useful_tasks(work, kLeastMultiplications, std::max(threads, 1));
+  const int64_t tallest = std::max(kLeastBlockRows, kBlockBytes / std::max<int64_t>(size.row_bytes, 1));
+  const int64_t fewest_row_parts = row_parts_ = ceil_div(rows_, tallest);
+  if (workers == 1) return;
+
+  // The time until the last worker is done, in multiplications per unit of k.
+  double best = std::numeric_limits<double>::infinity();
+  const auto consider = [&](int64_t row_parts, int64_t column_parts, int64_t unit, double handicap) {
+    const int64_t units = ceil_div(columns_, unit);
+    column_parts = std::min(column_parts, units);
+    const double time = static_cast<double>(ceil_div(row_parts * column_parts, workers)) *
+                        static_cast<double>(ceil_div(rows_, row_parts) + kFetchRows) *
+                        static_cast<double>(std::min(columns_, ceil_div(units, column_parts) * unit)) * handicap;
+    if (time >= best) return;
+    best = time;
+    row_parts_ = row_parts, column_parts_ = column_parts, column_unit_ = unit;
+  };
+  for (int64_t row_parts = fewest_row_parts; row_parts < fewest_row_parts + workers && row_parts <= rows_;
+       ++row_parts) {
+    const int64_t column_parts = workers / std::gcd(row_parts, workers);
+    consider(row_parts, column_parts, size.panel, 1);
+    consider(row_parts, column_parts, size.lanes, 1.05);  // narrow tiles are slower
+  }
+  const int64_t column_parts = column_parts_;
+  const int64_t splits = useful_tasks(work / static_cast<double>(tasks()), 8 * kLeastMultiplications, kTasksPerThread);
+  for (int64_t split = 2; split <= splits; ++split) {
+    consider(row_parts_, column_parts * split, column_unit_, 1 - 0.02 * static_cast<double>(split));
+  }
+}
+
+Span Partition::columns(int64_t task) const {
+  const Span units = share(ceil_div(columns_, column_unit_), column_parts_, task % column_parts_);
+  return {units.begin * column_unit_, std::min(columns_, units.end * column_unit_)};
+}
+
+}  // namespace oea::cpu

@@ -1,0 +1,16 @@
+// From the range of some values to their scale and offset.
+#pragma once
+
+#include "ops/spec/dynamic_quant.h"
+
+namespace oea::cpu {
+
+// A symmetric call gives the largest magnitudes as `highest`, and neither `lowest` nor `offsets`.
+// `scales` may be `highest`, and `offsets` may be `lowest`.
+void find_parameters(const DynamicQuant& op, Type format, const float* lowest, const float* highest, int64_t count,
+                     float* scales, float* offsets);
+
+// The E8M0 code of a scale that find_parameters made a power of two.
+uint8_t e8m0_code(float scale);
+
+}  // namespace oea::cpu
