@@ -171,10 +171,14 @@ std::string why_not_native(Chip chip, const MatmulDescriptor& product) {
 
 const ProductMode& sums_mode() { return product_modes().front(); }
 
+// The host's epilogue takes one sum for each output, and cannot apply E8M0 scales to it.
 bool has_int32_sums(Chip chip, const MatmulDescriptor& product) {
-  const bool grouped = product.x1.scale.grouped() || product.x2.scale.grouped() || product.x1.zero_point.grouped() ||
-                       product.x2.zero_point.grouped();
-  return has(sums_mode().chips, chip) && is_integer(product.x1.format) && !grouped;
+  const bool e8m0 = product.x1.scale.type == Type::float8_e8m0fnu || product.x2.scale.type == Type::float8_e8m0fnu;
+  return has(sums_mode().chips, chip) && is_integer(product.x1.format) && product.group_k <= 0 && !e8m0;
+}
+
+int64_t longest_sum(Chip chip, const MatmulDescriptor& product) {
+  return std::min(longest_k(chip, sums_mode()), longest_exact_k(product));
 }
 
 bool stacked(const MatmulDescriptor& product) { return product.x2.batch.count() != 1; }
@@ -193,8 +197,8 @@ ProductPlan native_plan(const ProductMode& mode, const MatmulDescriptor& product
 Placement place_product(Chip chip, const MatmulDescriptor& product) {
   const std::vector<ProductPlan> plans = plans_for(chip, product);
   if (!plans.empty()) return placement_of(chip, product, plans.front());
-  const bool too_long = has_int32_sums(chip, product);
-  return {Route::cpu, "", too_long ? explain_size(chip, sums_mode(), product) : why_not_native(chip, product), true};
+  if (!has_int32_sums(chip, product)) return {Route::cpu, "", why_not_native(chip, product), true};
+  return {Route::cpu, "", the(chip) + " needs " + size_rule("k", product.k, 1, longest_sum(chip, product), 1), true};
 }
 
 // Why a quantization is always the host's work, or null if some chip has it.
@@ -297,7 +301,7 @@ std::vector<ProductPlan> plans_for(Chip chip, const MatmulDescriptor& product) {
   for (const ProductMode& mode : product_modes()) {
     if (first_miss(chip, mode, product) == Miss::none) plans.push_back(native_plan(mode, product));
   }
-  if (has_int32_sums(chip, product) && size_fits(chip, sums_mode(), product)) {
+  if (has_int32_sums(chip, product) && within(product.k, 1, longest_sum(chip, product), 1)) {
     plans.push_back(
         {{&sums_mode(), Type::int8, Type::int8, Type::int32, Type::none, stacked(product)}, Finish::epilogue});
   }

@@ -1,6 +1,7 @@
 """Where calls run, asked without CANN."""
 
 import pytest
+
 from onnxruntime_ep_ascend import chips
 
 pytestmark = pytest.mark.ascend
