@@ -1,0 +1,8 @@
+{
+  global:
+    CreateEpFactories;
+    ReleaseEpFactory;
+    RegisterCustomOps;
+  local:
+    *;
+};
