@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any
 # Public names load on first use, so that a session on a fused file does not pay for the rewriter's imports.
 # Each name is listed twice: here for type checkers, and below with its module.
 if TYPE_CHECKING:
-    pass
+    from .profiling import end_profiling as end_profiling
+    from .running import run as run
+    from .session import create_session as create_session
 
-_MODULE_OF: dict[str, str] = {}
+_MODULE_OF: dict[str, str] = {
+    "create_session": "session",
+    "end_profiling": "profiling",
+    "run": "running",
+}
 
 __all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
 __all__ += _MODULE_OF
