@@ -1,0 +1,62 @@
+"""Runs a session, and works out who is at fault when a run fails."""
+
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+
+import numpy as np
+
+from ..feeds import Array, Feeds, Input, generate_feeds
+from .errors import RequestError
+
+Run = Callable[[Feeds], Sequence[Array]]
+
+_MAX_SUSPECTS = 4  # each costs a run
+_MAX_LISTED_INPUTS = 8
+_MAX_REASON_LENGTH = 400
+
+
+class Runner:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._good_feeds: Feeds | None = None
+
+    def warm_up(self, inputs: Sequence[Input]) -> None:
+        feeds = generate_feeds(inputs)
+        # ONNX Runtime plans its memory in the first run of a shape, and allocates that plan in the second.
+        self.run(feeds)
+        self.run(feeds)
+        self._good_feeds = feeds
+
+    def answer(self, feeds: Feeds) -> Sequence[Array]:
+        """The outputs for one request. Raises a RequestError that names inputs if the request is at fault."""
+        try:
+            return self.run(feeds)
+        except Exception as error:  # its type does not say whose fault it is
+            if self._good_feeds is not None and not self._accepts(self._good_feeds):
+                raise
+            raise self._blame(feeds, error) from None
+
+    def _accepts(self, feeds: Feeds) -> bool:
+        try:
+            self.run(feeds)
+        except Exception:
+            return False
+        return True
+
+    def _blame(self, feeds: Feeds, error: Exception) -> RequestError:
+        reason = reason_of(error)
+        shapes = ", ".join(f"{name!r} {list(feeds[name].shape)}" for name in list(feeds)[:_MAX_LISTED_INPUTS])
+        if isinstance(error, MemoryError) or "Failed to allocate" in reason or "bad_alloc" in reason:
+            return RequestError(f"there is not enough memory for input {shapes}", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        # The error names a node, not an input. Values fail as indices or sizes: see whether other values would do.
+        suspects = [name for name, array in feeds.items() if array.dtype.kind in "iu" and (array != 1).any()]
+        for name in suspects[:_MAX_SUSPECTS]:
+            if self._accepts(feeds | {name: np.ones_like(feeds[name])}):
+                return RequestError(f"input {name!r}: the model cannot take its values: {reason}")
+        return RequestError(f"the model cannot run on input {shapes}: {reason}")
+
+
+def reason_of(error: Exception) -> str:
+    """The end of ONNX Runtime's message, where the cause is: before it come status codes and C++ signatures."""
+    reason = " ".join(str(error).rpartition("Status Message:")[2].split())
+    return reason if len(reason) <= _MAX_REASON_LENGTH else "..." + reason[-_MAX_REASON_LENGTH:]
