@@ -1,0 +1,156 @@
+"""Small graphs for the layer fusions, and the check that fusing one keeps its results."""
+
+import itertools
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+import onnxruntime_ep_ascend as oea
+from onnxruntime_ep_ascend.layers import fuse_layers
+from onnxruntime_ep_ascend.rewrite.cleanup import clean_up, prepare
+from onnxruntime_ep_ascend.rewrite.files import load_model
+from onnxruntime_ep_ascend.rewrite.selection import select_nodes
+
+OURS, MICROSOFT = "ascend.quant", "com.microsoft"
+PRODUCT = ["DynamicQuantV3", "QuantMatmulV5"]
+SIZES = {"batch": 2, "rows": 5, "keys": 7, "past": 3, "total": 8}
+LOWEST = float(np.finfo(np.float32).min)
+
+
+class Net:
+    """`net.Add(x, 1.0)` adds a node. Operands are names, arrays, floats (float32) or ints and their lists (int64)."""
+
+    def __init__(self, opset=17):
+        self.opset = opset
+        self.random = np.random.default_rng(0)
+        self.nodes, self.inputs, self.initializers = [], [], []
+        self.feeds = {}
+        self._serial = itertools.count()
+        self._quantized = {}
+
+    def __getattr__(self, op_type):
+        def add(*operands, domain="", outputs=1, name=None, **attributes):
+            inputs = [self.constant(operand) for operand in operands]
+            names = [f"{op_type}_{next(self._serial)}" for _ in range(outputs)]
+            self.nodes.append(helper.make_node(op_type, inputs, names, name or names[0], domain=domain, **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def constant(self, content):
+        if content is None or isinstance(content, str):
+            return content or ""
+        name = f"constant_{next(self._serial)}"
+        array = np.asarray(content, np.float32 if isinstance(content, float) else None)
+        self.initializers.append(numpy_helper.from_array(array, name))
+        return name
+
+    def floats(self, *shape):
+        return self.random.standard_normal(shape).astype(np.float32)
+
+    def input(self, *shape, content=None):
+        name = f"input_{len(self.inputs)}"
+        self.feeds[name] = self.floats(*(SIZES.get(dim, dim) for dim in shape)) if content is None else content
+        dtype = helper.np_dtype_to_tensor_dtype(self.feeds[name].dtype)
+        self.inputs.append(helper.make_tensor_value_info(name, dtype, shape))
+        return name
+
+    def weight(self, k, n):
+        scale = self.random.uniform(0.5, 1, n) / 64 / np.sqrt(k)
+        return self.random.integers(-127, 128, (k, n), np.int8), scale.astype(np.float32)
+
+    def quantized(self, x):
+        if x not in self._quantized:
+            self._quantized[x] = self.DynamicQuantV3(x, domain=OURS, outputs=2)
+        return self._quantized[x]
+
+    def linear(self, x, n, k=16, **keywords):
+        (codes, scale), (weight, weight_scale) = self.quantized(x), self.weight(k, n)
+        bias = self.floats(n) / 4
+        return self.QuantMatmulV5(codes, weight, scale, weight_scale, *[None] * 4, bias, domain=OURS, **keywords)
+
+    def projection(self, n=16, **keywords):
+        """A product on an input of its own."""
+        return self.linear(self.input("batch", "rows", 16), n, **keywords)
+
+    def with_axes(self, op_type, x, axes):
+        """An operator whose `axes` became an input in some opset."""
+        add = getattr(self, op_type)
+        return add(x, axes=axes) if self.opset < (18 if op_type == "ReduceMean" else 13) else add(x, axes)
+
+    def length(self, x, axis):
+        return self.with_axes("Unsqueeze", self.Gather(self.Shape(x), axis), [0])
+
+    def view(self, x, *dims):
+        """A Reshape to numbers and lengths, as exporters compute them."""
+        return self.Reshape(x, self.Concat(*([dim] if isinstance(dim, int) else dim for dim in dims), axis=0))
+
+    def rounded(self, x, scale, zero_point):
+        return self.DequantizeLinear(self.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+    def body(self, build, inputs=()):
+        """A subgraph of the nodes that `build` adds."""
+        start = len(self.nodes)
+        outputs = [helper.make_empty_tensor_value_info(name) for name in build()]
+        nodes, self.nodes[start:] = self.nodes[start:], []
+        self._quantized.clear()
+        return helper.make_graph(nodes, f"body_{next(self._serial)}", inputs, outputs)
+
+    def model(self, *outputs):
+        infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, infos, self.initializers)
+        opsets = [helper.make_opsetid(*pair) for pair in (("", self.opset), (OURS, 1), (MICROSOFT, 1))]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=11)
+
+
+def fused(proto, exclude=None):
+    model = load_model(proto)
+    prepare(model)
+    select_nodes(model, exclude=exclude)
+    fuse_layers(model)
+    clean_up(model)
+    return ir.to_proto(model)
+
+
+def run(proto, feeds):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return oea.create_session(proto, options, "cpu", fuse=False).run(None, feeds)
+
+
+def listing(graph):
+    """Each node's operator; an Elementwise is shown by its steps."""
+    steps = [{found.name: found.s.decode() for found in node.attribute}.get("steps") for node in graph.node]
+    return [listed or node.op_type for node, listed in zip(graph.node, steps, strict=True)]
+
+
+def checked(net, *outputs, exclude=None, one_step=None):
+    """The fused model, once it has given the original's results and a second pass has changed nothing.
+
+    With `one_step`, the spacing of the output's grid, a few values on a rounding tie may fall the other way.
+    """
+    original = net.model(*outputs)
+    result = fused(original, exclude)
+    assert fused(result, exclude) == result
+    assert [value.name for value in result.graph.output] == list(outputs)
+    for actual, expected in zip(run(result, net.feeds), run(original, net.feeds), strict=True):
+        assert actual.shape == expected.shape and actual.dtype == expected.dtype and np.ptp(expected) > 0
+        if one_step:
+            np.testing.assert_allclose(actual, expected, atol=one_step * 1.001)
+            assert np.mean(actual != expected) < 0.01
+        else:
+            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+    return result
+
+
+def operators(net, *outputs, **keywords):
+    return listing(checked(net, *outputs, **keywords).graph)
+
+
+def attributes_of(model: onnx.ModelProto, op_type):
+    (node,) = (node for node in model.graph.node if node.op_type == op_type)
+    return {found.name: helper.get_attribute_value(found) for found in node.attribute}
