@@ -138,7 +138,8 @@ def checked(net, *outputs, exclude=None, one_step=None):
     assert fused(result, exclude) == result
     assert [value.name for value in result.graph.output] == list(outputs)
     for actual, expected in zip(run(result, net.feeds), run(original, net.feeds), strict=True):
-        assert actual.shape == expected.shape and actual.dtype == expected.dtype and np.ptp(expected) > 0
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        assert expected.min() < expected.max()
         if one_step:
             np.testing.assert_allclose(actual, expected, atol=one_step * 1.001)
             assert np.mean(actual != expected) < 0.01

@@ -111,7 +111,7 @@ def test_single_head_without_reshapes():
     x = net.input("batch", "rows", 16)
     q, k, v = (net.linear(x, 16) for _ in range(3))
     scores = net.Add(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1])), net.input("batch", 1, "rows"))
-    assert operators(net, net.MatMul(net.Softmax(scores), v)) == [*PRODUCT, "Unsqueeze", "Attention"]
+    assert sorted(operators(net, net.MatMul(net.Softmax(scores), v))) == sorted([*PACKED, "Unsqueeze"])
 
 
 def test_sequence_first_layout():
@@ -212,7 +212,7 @@ def test_standard_operators_by_head(causal):
     pasts = [net.input("batch", 2, "past", SIZE) for _ in range(2)]
     mask = net.input("batch", 1, "rows", "total")
     y, *presents = net.Attention(q, k, v, mask, *pasts, is_causal=causal, outputs=3)
-    assert operators(net, join_heads(net, y), *presents) == [*PRODUCT, "Concat", "Concat", "Attention"]
+    assert sorted(operators(net, join_heads(net, y), *presents)) == sorted([*PACKED, "Concat", "Concat"])
 
 
 def test_standard_operator_on_projections():

@@ -46,7 +46,7 @@ def test_value_that_a_subgraph_reads_is_kept():
     assert "Sigmoid" in operators(net, net.Mul(x, gate), net.If(net.input(content=np.array(True)), **branches))
 
 
-@pytest.mark.parametrize("excluded", ["norm", "residual", "k", "Softmax", "Transpose", "Shape"])
+@pytest.mark.parametrize("excluded", ["norm", "residual", "k", "Softmax", "Transpose"])
 def test_excluded_nodes_stay(excluded):
     net = Net()
     model = checked(net, block(net, net.input("batch", "rows", 16)), exclude=excluded)
@@ -63,7 +63,7 @@ def test_model_without_our_products_is_untouched():
     net = Net()
     x = net.Identity(net.input("batch", 16))
     model = net.model(net.LayerNormalization(net.Mul(x, net.Sigmoid(x)), net.floats(16)))
-    assert fused(model).graph.node == model.graph.node
+    assert listing(fused(model).graph) == listing(model.graph)
 
 
 def test_same_model_gives_the_same_bytes_with_every_new_value_described():

@@ -1,5 +1,7 @@
 """The fusions around the products: norms, activations, residuals, attention, and products that share an input."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from ..rewrite.cleanup import remove_dead_nodes
@@ -30,6 +32,7 @@ _PASSES = (
     fuse_chains,
     make_codes_signed,
 )
+_MOST_ROUNDS = 6
 
 
 def fuse_layers(model: ir.Model) -> None:
@@ -40,13 +43,22 @@ def fuse_layers(model: ir.Model) -> None:
     if not any(kind_of(node) == PRODUCT for node in model.graph.all_nodes()):
         return
     remove_dead_nodes(model)
-    editor = Editor(model)
-    for rewrite in _PASSES:
-        for step in (rewrite, redirect_shape_readers):
-            editor.changed = False
-            for graph in list(model.graphs()):
-                editor.graph = graph
-                step(editor)
-            if not editor.changed:
-                break
-            remove_dead_nodes(model)
+    # A fusion can uncover another. Later rounds see a graph that is a fraction of the size.
+    for _ in range(_MOST_ROUNDS):
+        editor, changed = Editor(model), False
+        for rewrite in _PASSES:
+            if _apply(editor, rewrite):
+                _apply(editor, redirect_shape_readers)
+                changed = True
+        if not changed and not _apply(editor, redirect_shape_readers):
+            break
+
+
+def _apply(editor: Editor, rewrite: Callable[[Editor], None]) -> bool:
+    editor.changed = False
+    for graph in list(editor.model.graphs()):
+        editor.graph = graph
+        rewrite(editor)
+    if editor.changed:
+        remove_dead_nodes(editor.model)
+    return editor.changed

@@ -14,6 +14,7 @@ from .steps import ARITHMETIC, MOST_STEPS, Step, emit_steps, simplified
 @dataclass
 class _Chain:
     links: list[Link]
+    follows_ours: bool = False  # its source comes from one of our nodes, perhaps through other chains
 
     @property
     def source(self) -> ir.Value:
@@ -57,7 +58,8 @@ def _find_chains(editor: Editor) -> list[_Chain]:
             del chains[link.source]
             chain.links.append(link)
         else:
-            chain = _Chain([link])
+            chain = _Chain([link], chain.follows_ours if chain else is_ours(link.source.producer()))
+        chain.follows_ours |= is_ours(node)
         chains[node.outputs[0]] = chain
     return list(chains.values())
 
@@ -94,7 +96,7 @@ def _are_alike(one: Sequence[object] | None, other: Sequence[object] | None) -> 
 def _pays(editor: Editor, chain: _Chain) -> bool:
     if len(chain.links) == 1 and kind_of(chain.links[0].node) == ELEMENTWISE:
         return False
-    if is_ours(chain.source.producer()) or any(is_ours(link.node) for link in chain.links):
+    if chain.follows_ours:
         return True
     steps = chain.steps(editor)
     return any(map(is_ours, chain.result.consumers())) and not (len(steps) == 1 and steps[0].kind in ARITHMETIC)

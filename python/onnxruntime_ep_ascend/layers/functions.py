@@ -51,10 +51,9 @@ class _Function:
 
 def fuse_functions(editor: Editor) -> None:
     done: set[ir.Node] = set()
-    for node in editor.nodes():
-        root = node.outputs[0]
+    for root in [value for node in editor.graph for value in node.outputs]:
         dtype = editor.facts.of(root).dtype
-        if node in done or not editor.facts.dims(root):
+        if root.producer() in done or not editor.facts.dims(root):
             continue
         if dtype in CODE_TYPES and any(editor.may_change(reader, *DEQUANTIZE) for reader in root.consumers()):
             done |= _fuse_lookup(editor, root, dtype)

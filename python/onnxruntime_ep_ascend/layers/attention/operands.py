@@ -17,7 +17,7 @@ from .core import SWAP_HEADS_AND_ROWS, Entry
 from .rotary import Rotation, rotation_of
 
 _MOST_NODES = 32
-ROWS_FIRST, HEADS_FIRST, SEQUENCE_FIRST = _LAYOUTS = ((0, 1), (0, 2), (1, 0))  # the axes of the batch and the rows
+HEADS_FIRST, ROWS_FIRST, SEQUENCE_FIRST = _LAYOUTS = ((0, 2), (0, 1), (1, 0))  # the axes of the batch and the rows
 
 
 @dataclass(frozen=True, eq=False)
