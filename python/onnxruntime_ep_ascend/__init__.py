@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 # Each name is listed twice: here for type checkers, and below with its module.
 if TYPE_CHECKING:
     from .profiling import end_profiling as end_profiling
+    from .rewrite.fusion import fuse as fuse
+    from .rewrite.fusion import inspect as inspect
     from .running import run as run
     from .session import create_session as create_session
 
 _MODULE_OF: dict[str, str] = {
     "create_session": "session",
     "end_profiling": "profiling",
+    "fuse": "rewrite.fusion",
+    "inspect": "rewrite.fusion",
     "run": "running",
 }
 

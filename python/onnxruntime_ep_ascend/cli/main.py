@@ -14,6 +14,8 @@ from .console import print_line, print_problem
 # Each is the function of that name in the module of that name, beside this file.
 COMMANDS: list[str] = [
     # one a line, in the order of --help
+    "fuse",
+    "inspect",
     "serve",
 ]
 

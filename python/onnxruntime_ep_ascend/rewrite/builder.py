@@ -86,11 +86,15 @@ class Builder:
         """The output of a standard node that other products may read too. It must not replace a value."""
         return self.node(op_type, inputs, attributes, shared=True).outputs[0]
 
-    def constant(self, content: Array | np.generic | Tensor, name: str = "constant") -> ir.Value:
-        """An initializer of the main graph. Give a large one as `constants.lazy_tensor`."""
+    def constant(self, content: Array | np.generic | Tensor, name: str = "constant", key: Hashable = None) -> ir.Value:
+        """An initializer of the main graph. Give a large one as `constants.lazy_tensor`.
+
+        Small constants with equal content, and large ones with an equal `key`, are stored once.
+        """
         tensor: Tensor = ir.Tensor(np.asarray(content)) if isinstance(content, np.ndarray | np.generic) else content
-        small = tensor.size <= _LARGEST_SHARED_CONSTANT
-        key = (tensor.dtype, tuple(tensor.shape.numpy()), tensor.tobytes()) if small else id(tensor)
+        if tensor.size <= _LARGEST_SHARED_CONSTANT:
+            key = tensor.dtype, tuple(tensor.shape.numpy()), tensor.tobytes()
+        key = key or id(tensor)
         if (earlier := self._constants.get(key)) is not None and earlier.is_initializer():
             return earlier
 

@@ -31,6 +31,16 @@ class Quantized:
     transposed: bool = False  # its last two axes are stored the other way round: [n, k] for a weight
     group: int = 0  # how many elements along k share a scale; 0 when all do
     hifloat8: bool = False
+    out_offset: ir.Value | None = None  # a weight's: added to an int8 result
+
+
+@dataclass(frozen=True)
+class Plain:
+    """An operand in a float type, or one whose quantization our operators cannot keep."""
+
+    value: ir.Value
+    transposed: bool = False  # never for an activation
+    reason: str = ""  # why it is not Quantized, if it looked as though it might be
 
 
 @dataclass(frozen=True)
@@ -131,10 +141,10 @@ def _emit_matmul(
         "group_size": group or None,
         "out_type": TYPE_NAMES[out_type],
         "hifloat8": int(x2.hifloat8) or None,
-        "bias_after_scale": 1 if bias is not None and narrow_floats and not group else None,
+        "bias_after_scale": 1 if bias is not None and narrow_floats else None,
         **extra,
     }
-    inputs = x1.codes, x2.codes, x1.scale, x2.scale, None, x1.zero_point, None, None, bias, x2.zero_point
+    inputs = x1.codes, x2.codes, x1.scale, x2.scale, None, x1.zero_point, x2.out_offset, None, bias, x2.zero_point
     return builder.node("QuantMatmulV5", inputs, attributes, domain=DOMAIN).outputs[0]
 
 

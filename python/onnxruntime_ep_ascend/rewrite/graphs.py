@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 DOMAIN = "ascend.quant"
 DOMAIN_VERSION = 1
-MICROSOFT = "com.microsoft"
+MICROSOFT, QUARK, TENSORRT = "com.microsoft", "com.amd.quark", "trt"
+FLOAT_TYPES = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 
 
 class Unfusable(ValueError):
@@ -65,6 +66,10 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return graphs
 
 
+def type_name(value: ir.Value | None) -> str:
+    return "unknown" if value is None or value.dtype is None else value.dtype.numpy().name
+
+
 def rank_of(value: ir.Value) -> int | None:
     return None if value.shape is None else len(value.shape)
 
@@ -80,6 +85,26 @@ def static_shape(value: ir.Value) -> tuple[int, ...] | None:
     if value.shape is None or not all(isinstance(dim, int) and dim >= 0 for dim in value.shape):
         return None
     return value.shape.numpy()
+
+
+def has_one_element(value: ir.Value) -> bool:
+    shape = static_shape(value)
+    return shape is not None and set(shape) <= {1}
+
+
+def varies_only_along(value: ir.Value, axis: int) -> bool:
+    """Whether all the value's other dimensions are known to be 1. The axis counts from the end."""
+    rank = rank_of(value)
+    return rank is not None and all(static_dim(value, other) == 1 for other in range(-rank, 0) if other != axis)
+
+
+def without_copies(value: ir.Value) -> ir.Value:
+    """The value before any Identity nodes and Casts to the same type."""
+    while (node := produced_by(value, "Identity", "Cast")) and (source := required_input(node, 0)).dtype == value.dtype:
+        if value.dtype is None and node.op_type == "Cast":
+            break
+        value = source
+    return value
 
 
 def replace_value(old: ir.Value, new: ir.Value) -> None:

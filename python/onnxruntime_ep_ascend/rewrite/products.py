@@ -4,6 +4,7 @@ import math
 
 import onnx_ir as ir
 
+from .constants import constant_tensor
 from .graphs import DOMAIN, MICROSOFT, attribute, optional_input, static_shape
 
 # The input that holds the second operand.
@@ -28,7 +29,19 @@ _PRODUCTS = {
 _CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "FusedConv": 1, "NhwcFusedConv": 1, "QLinearConv": 3}
 
 # What exporters put between a stored weight and its product.
-_WEIGHT_STEPS = {"Identity", "Cast", "Clip", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Sub", "Mul", "Div"}
+_WEIGHT_STEPS = {
+    "Identity",
+    "Cast",
+    "Clip",
+    "Transpose",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Sub",
+    "Mul",
+    "Div",
+    "MXFixNeuron",
+}
 _LONGEST_WEIGHT_CHAIN = 16
 
 
@@ -47,7 +60,7 @@ def stored_source(value: ir.Value | None) -> ir.Value | None:
         if node is None or node.op_type == "Constant":
             return value
         if node.op_type not in _WEIGHT_STEPS and "quantize" not in node.op_type.lower():
-            return None
+            return None if constant_tensor(value) is None else value
         operands = node.inputs[:2] if node.op_type == "Mul" else node.inputs[:1]
         value = max(operands, key=lambda operand: _size(operand) or math.inf, default=None)
     return None

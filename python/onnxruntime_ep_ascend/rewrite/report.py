@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .graphs import DOMAIN, attribute, optional_input, static_shape
-from .products import convolution_weight_count, weight_count
+from .graphs import DOMAIN, attribute, optional_input, static_shape, type_name
+from .products import convolution_weight_count, is_weight, second_operand, stored_source, weight_count
+from .selection import is_excluded
 
 
 @dataclass
@@ -17,6 +18,8 @@ class ProductReport:
     weights: int  # 0 for a product of two activations
     fused: bool
     reason: str = ""  # why it was left, or a remark on how it was fused
+    excluded: bool = False
+    error: float | None = None  # after `quantize` with calibration data: the relative error on that data
     share: float = 0  # of the weights of all products and convolutions
     placement: str = ""  # with a target: "npu" or "cpu"
     placement_detail: str = ""
@@ -28,6 +31,7 @@ class Report:
     convolution_weights: int = 0
     target: str | None = None
     notes: list[str] = field(default_factory=list)
+    casts: list[str] = field(default_factory=list)  # those that `quantize` added for a target
     changed: bool = False  # whether the graph differs from its source
 
     def __post_init__(self) -> None:
@@ -38,10 +42,11 @@ class Report:
         entry = ProductReport(
             name=source.name or "",
             op_type=source.op_type,
-            mode=mode or (describe_mode(result) if result else "float"),
+            mode=mode or (describe_mode(result) if result else describe_source_mode(source)),
             weights=weight_count(source),
             fused=result is not None,
             reason=reason,
+            excluded=is_excluded(source),
         )
         self.products.append(entry)
         self._nodes.append(result or source)
@@ -72,6 +77,14 @@ class Report:
     def unfused(self) -> list[ProductReport]:
         return [product for product in self.products if not product.fused]
 
+    def require_all_fused(self) -> None:
+        """Raises ValueError if a product with weights is left that the user did not exclude."""
+        left = [product for product in self.unfused if product.weights and not product.excluded]
+        if left:
+            raise ValueError(f"products left unfused: {len(left)}. The first is {left[0].name!r}: {left[0].reason}")
+        if not self.fused:
+            raise ValueError("no product was fused")
+
     def summary(self) -> str:
         if not self.products:
             return "The model has no matrix products."
@@ -80,10 +93,6 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return {"summary": self.summary(), "fused": len(self.fused), "unfused": len(self.unfused), **asdict(self)}
-
-
-def type_name(value: ir.Value | None) -> str:
-    return "unknown" if value is None or value.dtype is None else value.dtype.numpy().name
 
 
 def describe_mode(product: ir.Node) -> str:
@@ -107,3 +116,22 @@ def describe_mode(product: ir.Node) -> str:
         words.append(f"groups of {group}" if granularity == "per-group" else granularity)
         sides.append(" ".join(words))
     return " x ".join(sides)
+
+
+def describe_source_mode(product: ir.Node) -> str:
+    """The formats in which a product of another domain gets its operands."""
+    first = optional_input(product, 0)
+    if product.op_type == "MatMulNBits":
+        return f"{type_name(first)} x int{attribute(product, 'bits', 4)} groups of {attribute(product, 'block_size')}"
+    return f"{_stored_format(first)} x {_stored_format(second_operand(product))}"
+
+
+def _stored_format(value: ir.Value | None) -> str:
+    source = value
+    while source is not None and (node := source.producer()) is not None and node.inputs:
+        source = node.inputs[0]
+        if node.op_type.endswith("DequantizeLinear"):
+            return type_name(source)
+        if node.op_type not in ("Identity", "Cast", "Transpose", "Reshape"):
+            break
+    return type_name(stored_source(value) if is_weight(value) else value)

@@ -1,10 +1,12 @@
 """Puts nodes of our domain to the operators' own resolver."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from .graphs import attribute, required_input
+from .. import _native
+from .graphs import Unfusable, attribute, rank_of, required_input, type_name
 
 Dim = int | str | None
 
@@ -25,21 +27,45 @@ def outline_of(value: ir.Value) -> Outline:
     )
 
 
-_TYPES = {"float32": "FLOAT", "float8_e4m3fn": "FLOAT8E4M3FN", "float8_e5m2": "FLOAT8E5M2", "hifloat8": "UINT8",
-          "float4_e2m1fn": "FLOAT4E2M1", "float8_e8m0fnu": "UINT8"}  # fmt: skip
+Call = tuple[str, dict[str, Any], list[tuple[str, list[int | None] | None] | None]]
+
+
+def call_of(node: ir.Node) -> Call:
+    """The node as `_native.resolve` and `chips.place` take it."""
+    inputs: list[tuple[str, list[int | None] | None] | None] = []
+    for value in node.inputs:
+        if value is None:
+            inputs.append(None)
+            continue
+        dtype, dims = outline_of(value)
+        if dtype is None:
+            raise Unfusable(f"the type of {value.name!r} is not known")
+        sizes = None if dims is None else [dim if isinstance(dim, int) else None for dim in dims]
+        inputs.append((type_name(value), sizes))
+    return node.op_type, {name: found.value for name, found in node.attributes.items()}, inputs
 
 
 def resolve_outputs(node: ir.Node) -> list[Outline]:
-    def named(name: str, default: str) -> ir.DataType:
-        text = attribute(node, name, default)
-        return ir.DataType[_TYPES.get(text, text.upper())]
+    """The outputs of one of our nodes. Raises Unfusable, with the resolver's reason, if it refuses the node."""
+    call = call_of(node)
+    try:
+        _, outputs = _native.resolve(*call)
+    except (ValueError, TypeError) as refusal:
+        raise Unfusable(f"{node.op_type} does not take it: {refusal}") from refusal
+    names = _leading_dims(node)
+    return [
+        Outline(
+            ir.DataType.from_numpy(np.dtype(dtype)),
+            None if dims is None else tuple(names.get(axis) if dim is None else dim for axis, dim in enumerate(dims)),
+        )
+        for dtype, dims in outputs
+    ]
 
-    dims = outline_of(required_input(node, 0)).dims
-    if node.op_type == "DynamicQuantV3":
-        scale = Outline(named("scale_type", "float32"), None)
-        return [Outline(named("dst_type", "int8"), dims), scale, scale]
-    if node.op_type == "QuantMatmulV5" and dims is not None:
-        weight = outline_of(required_input(node, 1)).dims
-        known = weight is not None and len(weight) == 2
-        dims = (*dims[:-1], weight[-1 - attribute(node, "transpose_x2", 0)]) if weight and known else None
-    return [Outline(named("out_type", "float32"), dims)]
+
+def _leading_dims(node: ir.Node) -> dict[int, Dim]:
+    """The dimensions that the outputs share with the first input, whose names the resolver does not see."""
+    if node.op_type == "QuantMatmulV5":
+        shared = rank_of(required_input(node, 1)) == 2 and not attribute(node, "transpose_x1", 0)
+    else:
+        shared = node.op_type in ("DynamicQuantV3", "Normalize") and attribute(node, "quant_mode") != "perchannel"
+    return dict(enumerate((outline_of(required_input(node, 0)).dims or ())[:-1])) if shared else {}

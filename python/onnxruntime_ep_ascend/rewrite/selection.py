@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
-from .graphs import DOMAIN
+from .graphs import DOMAIN, Unfusable
 from .products import is_product
 
 Patterns = str | Iterable[str] | None
@@ -30,6 +30,11 @@ def select_nodes(model: ir.Model, include: Patterns = None, exclude: Patterns = 
 
 def is_excluded(node: ir.Node | None) -> bool:
     return node is not None and _EXCLUDED in node.meta
+
+
+def check_allowed(node: ir.Node) -> None:
+    if is_excluded(node):
+        raise Unfusable(f"node {node.name!r} is excluded")
 
 
 def _listed(patterns: Patterns) -> list[str]:

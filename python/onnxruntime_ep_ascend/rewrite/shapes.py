@@ -5,19 +5,32 @@ needs the rank of its activation, so this pass carries on through both. It reads
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import onnx
 import onnx_ir as ir
 
 from .constants import constant_scalar, constant_tensor
-from .graphs import DOMAIN, MICROSOFT, attribute, optional_input, rank_of, required_input, static_dim, subgraphs
+from .graphs import (
+    DOMAIN,
+    MICROSOFT,
+    QUARK,
+    TENSORRT,
+    attribute,
+    optional_input,
+    rank_of,
+    required_input,
+    static_dim,
+    subgraphs,
+)
 from .resolver import Dim, Outline, outline_of, resolve_outputs
 
 DECLARED = "ascend.declared"  # in a value's meta: the type and shape that the file gave it
 
 _LONGEST_SHAPE = 16
 _UNKNOWN = Outline(None, None)
+_INVALID_NODE = ValueError, TypeError, IndexError  # such a node is for the runtime to report
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -34,10 +47,15 @@ def _infer_graph(graph: ir.Graph, opset: int) -> None:
             value.meta.setdefault(DECLARED, (value.type, value.shape))
         for body in subgraphs(node):
             _infer_graph(body, opset)
-        try:
+        with suppress(*_INVALID_NODE):
             infer_node(node, opset)
-        except (ValueError, TypeError, IndexError):  # an invalid node, for the runtime to report
-            continue
+
+
+def refresh_outputs(node: ir.Node, opset: int) -> None:
+    """Asks again about a node that came after a foreign one, which a rewrite may have replaced since."""
+    if any(value.name and (value.type is None or value.shape is None) for value in node.outputs):
+        with suppress(*_INVALID_NODE):
+            infer_node(node, opset)
 
 
 def infer_node(node: ir.Node, opset: int) -> None:
@@ -205,6 +223,10 @@ def _typed_like(index: int, default: ir.DataType | None = None) -> Callable[[ir.
     return rule
 
 
+def _typed_by_attribute(node: ir.Node) -> Sequence[Outline]:
+    return [Outline(ir.DataType(attribute(node, "output_dtype")), outline_of(required_input(node, 0)).dims)]
+
+
 def _skip_normalization(node: ir.Node) -> Sequence[Outline]:
     (like,) = _like_input(node)
     return [like, _UNKNOWN, _UNKNOWN, like]
@@ -259,4 +281,8 @@ _RULES: dict[tuple[str, str], Callable[[ir.Node], Sequence[Outline]]] = {
     (MICROSOFT, "QLinearAdd"): _quantized_broadcast,
     (MICROSOFT, "QLinearMul"): _quantized_broadcast,
     (MICROSOFT, "GatherBlockQuantized"): _gather_blocks,
+    (QUARK, "MXQuantizeDequantize"): _like_input,
+    (QUARK, "MXFixNeuron"): _like_input,
+    (TENSORRT, "TRT_MXFP8DynamicQuantize"): _typed_by_attribute,
+    (TENSORRT, "TRT_MXFP8DequantizeLinear"): _typed_by_attribute,
 }

@@ -1,0 +1,29 @@
+from .console import JsonOption, progress
+from .reports import (
+    ExcludeOption,
+    IncludeOption,
+    LayersOption,
+    SourceArgument,
+    StrictOption,
+    TargetOption,
+    print_report,
+)
+
+
+def inspect(
+    source: SourceArgument,
+    include: IncludeOption = None,
+    exclude: ExcludeOption = None,
+    layers: LayersOption = True,
+    target: TargetOption = None,
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List a model's matrix products, and what `fuse` would do with each."""
+    with progress("Starting") as update:
+        from ..rewrite import fusion
+
+        report = fusion.inspect(source, include=include, exclude=exclude, layers=layers, target=target, progress=update)
+    print_report(report, as_json)
+    if strict:
+        report.require_all_fused()

@@ -1,0 +1,65 @@
+"""The options and the report that `fuse`, `inspect` and `quantize` share."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .console import print_json, print_line, print_table
+
+if TYPE_CHECKING:
+    from ..rewrite.report import ProductReport, Report
+
+SourceArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The model to read.", show_default=False)]
+IncludeOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NODE", help="Rewrite only these products: a name, wildcard or operator type. Repeatable."),
+]
+ExcludeOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NODE", help="Leave these nodes as they are: a name, wildcard or operator type. Repeatable."),
+]
+LayersOption = Annotated[bool, typer.Option(help="Also fuse attention, norms and activations.")]
+TargetOption = Annotated[
+    str | None, typer.Option(metavar="CHIP", help="Say where each product would run on this chip: a2, a3, 950 or 310p.")
+]
+StrictOption = Annotated[
+    bool,
+    typer.Option("--strict", "--fail-on-unfused", help="Fail if a product with weights is left that is not excluded."),
+]
+
+_MOST_ROWS = 500  # a terminal table takes about a millisecond a row, and nobody reads more
+
+
+def print_report(report: "Report", as_json: bool) -> None:
+    if as_json:
+        print_json(report.to_dict())
+        return
+    if report.products:
+        rows = [_row(product, report.target) for product in report.products[:_MOST_ROWS]]
+        headers = [header for header in rows[0] if any(row[header] for row in rows)]
+        print_table("", headers, ([row[header] for header in headers] for row in rows))
+    if len(report.products) > _MOST_ROWS:
+        print_line(f"... and {len(report.products) - _MOST_ROWS} more products; --json lists them all.")
+    print_line(report.summary(), style="bold")
+    for reason, count in Counter(product.reason for product in report.unfused).most_common():
+        print_line(f"  {count} left: {reason}")
+    for note in report.notes:
+        print_line(note)
+    if report.casts:
+        print_line(f"Casts added for the target: {len(report.casts)}")
+        for cast in report.casts:
+            print_line(f"  {cast}")
+
+
+def _row(product: "ProductReport", target: str | None) -> dict[str, str]:
+    result = "fused" if product.fused else "left"
+    return {
+        "Product": product.name,
+        "Mode": product.mode,
+        "Weights": f"{product.share:.1%}",
+        "Error": "" if product.error is None else f"{product.error:.2%}",
+        "Result": f"{result}: {product.reason}" if product.reason else result,
+        f"On {target}": product.placement_detail,
+    }

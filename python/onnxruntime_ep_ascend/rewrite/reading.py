@@ -1,0 +1,86 @@
+"""Follows an operand of a float product upwards to whatever dequantized it."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from .builder import Builder
+from .emission import Dynamic, Plain, Quantized
+from .graphs import FLOAT_TYPES, Unfusable, attribute, is_op, rank_of, required_input
+from .microscaling import is_microscaled, read_microscaled
+from .operands import Operand, Side, as_dynamic, is_dequantize, is_per_tensor, read_dequantize
+from .selection import check_allowed
+from .spelled_out import read_arithmetic, read_grouped_arithmetic
+
+_LONGEST_CHAIN = 16
+
+
+def read_operand(builder: Builder, value: ir.Value, side: Side) -> Operand | Plain:
+    reason = ""
+    try:
+        operand = _read(builder, value, side, value.dtype, 0)
+    except Unfusable as refusal:
+        operand, reason = None, str(refusal)
+    if isinstance(operand, Quantized) and not side.is_weight:
+        return as_dynamic(builder, operand)
+    if operand is not None:
+        return operand
+    if side.transposed and not side.is_weight:
+        return Plain(builder.shared_op("Transpose", value, perm=[1, 0]), reason=reason)
+    return Plain(value, side.transposed, reason)
+
+
+def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType | None, depth: int) -> Operand | None:
+    node = value.producer()
+    if node is None or not node.inputs or depth > _LONGEST_CHAIN:
+        return None
+    source = required_input(node, 0)
+
+    def upwards(side: Side) -> Operand | None:
+        return _read(builder, source, side, precision, depth + 1)
+
+    # A Cast to a type coarser than the product's own is a rounding that must stay.
+    widens = is_op(node, "Cast") and source.dtype in FLOAT_TYPES and value.dtype in (precision, ir.DataType.FLOAT)
+    operand: Operand | None
+    if is_dequantize(node):
+        operand = read_dequantize(builder, node, side)
+    elif widens or is_op(node, "Identity"):
+        operand = upwards(side)
+    elif _swaps_last_axes(node):
+        operand = upwards(side.flipped())
+    elif is_op(node, "Reshape") and side.is_weight and (grouped := read_grouped_arithmetic(builder, node, side)):
+        operand = grouped
+    elif is_op(node, "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
+        operand = _rearranged(builder, node, upwards(Side(is_weight=False)), side)
+    elif is_microscaled(node):
+        operand = read_microscaled(builder, node, side)
+    elif "quantize" in node.op_type.lower() and node.domain:
+        raise Unfusable(f"its {side.name} comes from {node.domain}:{node.op_type}, which has no exact form here")
+    else:
+        operand = read_arithmetic(builder, value, side)
+    if operand is not None:
+        check_allowed(node)
+    return operand
+
+
+def _swaps_last_axes(node: ir.Node) -> bool:
+    if not is_op(node, "Transpose"):
+        return False
+    order = attribute(node, "perm")
+    if order is None:
+        return rank_of(required_input(node, 0)) == 2
+    rank = len(order)
+    return list(order) == [*range(rank - 2), rank - 1, rank - 2]
+
+
+def _rearranged(builder: Builder, node: ir.Node, operand: Operand | None, side: Side) -> Quantized | None:
+    """With one scale for the whole tensor, the codes can be rearranged in place of the values."""
+    if operand is None:
+        return None
+    if isinstance(operand, Dynamic) or not is_per_tensor(operand) or operand.group:
+        raise Unfusable(f"a {node.op_type} moves the axis of its {side.name}'s scales")
+    if operand.transposed or operand.codes.dtype not in (ir.DataType.INT8, ir.DataType.UINT8):
+        raise Unfusable(f"a {node.op_type} lies between its {side.name}'s dequantization and the product")
+    attributes = {name: found.value for name, found in node.attributes.items()}
+    codes = builder.shared_op(node.op_type, operand.codes, *node.inputs[1:], **attributes)
+    return replace(operand, codes=codes, transposed=side.transposed)
