@@ -51,8 +51,8 @@ const uint8_t* scaled_to_fp8(const uint8_t* codes, const MatmulDescriptor& produ
     } else if (line % group == 0) {
       scales.read_lines(batch, 0, length, line / group, factors);
     }
-    kernels.pack_floats(codes + row * length, length, length, code_values(product.x2.format), Type::float32,
-                        reinterpret_cast<uint8_t*>(values));
+    kernels.pack_floats({codes + row * length, length, length, Type::float32, reinterpret_cast<uint8_t*>(values), 0},
+                        code_values(product.x2.format));
     kernels.widen(Type::float32, values, length, factors, values);
     if (scale_type == Type::float16 || scale_type == Type::bfloat16) {
       kernels.narrow(scale_type, values, length, halves);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/cpu/stage.h"
+#include "ops/spec/group.h"
 
 namespace oea::cpu {
 namespace {
@@ -16,7 +17,8 @@ class CpuProgram : public Program {
  public:
   CpuProgram(const Group& group, int given_sums, const Kernels& kernels)
       : nodes_(group.nodes), values_(group.values), readers_(values_.size()), kernels_(kernels) {
-    infer_values(given_sums);
+    infer_values(nodes_, values_);
+    find_readers(given_sums);
     for (const Node& node : nodes_) add(node, given_sums);
     keep_constants();
   }
@@ -29,38 +31,16 @@ class CpuProgram : public Program {
   }
 
  private:
-  std::vector<Tensor> known_inputs(const Node& node) const {
-    std::vector<Tensor> inputs;
-    for (const int value : node.inputs) inputs.push_back(value == kAbsent ? Tensor{} : values_[value].tensor);
-    return inputs;
-  }
-
-  // Checks each node with what is known, and finds the values that the host feeds.
-  void infer_values(int given_sums) {
-    std::vector<bool> available(values_.size());
-    for (size_t value = 0; value < values_.size(); ++value) {
-      available[value] = values_[value].constant;
-      if (!available[value]) values_[value].tensor.data = nullptr;
-    }
+  // Also lists the values that the host feeds.
+  void find_readers(int given_sums) {
     if (given_sums != kAbsent) fed_.push_back(given_sums);
+    std::vector<bool> made(values_.size());
     for (const Node& node : nodes_) {
       for (const int value : node.inputs) {
-        if (value == kAbsent) continue;
-        if (!available[value]) fed_.push_back(value);
-        available[value] = true;
-        ++readers_[value];
+        if (value != kAbsent && !readers_[value]++ && !made[value] && !values_[value].constant) fed_.push_back(value);
       }
-      const std::vector<Tensor> inputs = known_inputs(node);
-      const auto outputs = for_node(node, [&] { return infer_outputs(node.op, {inputs.data(), inputs.size()}); });
-      for (size_t slot = 0; slot < node.outputs.size(); ++slot) {
-        const int value = node.outputs[slot];
-        if (value == kAbsent) continue;
-        if (slot >= outputs.size() || !outputs[slot]) {
-          for_node(node,
-                   [&] { throw Refusal("output " + std::to_string(slot) + " is not produced with these attributes"); });
-        }
-        values_[value].tensor = outputs[slot];
-        available[value] = true;
+      for (const int value : node.outputs) {
+        if (value != kAbsent) made[value] = true;
       }
     }
   }
@@ -112,7 +92,7 @@ class CpuProgram : public Program {
     if (!is<QuantMatmul>(node)) return;
     stage.multiply = &node;
     stage.given_sums = given_sums;
-    const std::vector<Tensor> inputs = known_inputs(node);
+    const std::vector<Tensor> inputs = known_inputs(node, values_);
     stage.matmul = for_node(node, [&] {
       return std::make_unique<Matmul>(std::get<QuantMatmul>(node.op), Inputs(inputs.data(), inputs.size()),
                                       given_sums != kAbsent, kernels_);

@@ -81,6 +81,8 @@ class Worker {
     if (&job.multiplier == &job.kernels.decoded) {
       decoded_ = scratch_.take<uint8_t>(job.plan.steps(), kStep * width_ * job.multiplier.row_element_bytes);
     }
+    if (job.columns.segment_zeros) wide_zeros_ = scratch_.take<int32_t>(job.plan.segments, width_);
+    if (job.columns.segment_scale_type != Type::float32) wide_scales_ = scratch_.take<float>(job.plan.segments, width_);
   }
 
   void run(int64_t batch, int64_t batch_rows, Span rows, Span columns) {
@@ -116,7 +118,6 @@ class Worker {
 
   void start_panel(const Strip& strip, int64_t tiles) {
     const PackedWeight& weight = job_.weight;
-    const Columns& columns = job_.columns;
     const Plan& plan = job_.plan;
     const uint8_t* panel = weight.codes + strip.panel * weight.panel_bytes;
     if (decoded_)
@@ -135,19 +136,34 @@ class Worker {
     if (!plan.segmented) return;
     tile_.groups = plan.segments;
     tile_.group_steps = plan.segment_steps();
-    tile_.column_zeros = advanced(columns.segment_zeros, per_segment(strip));
-    tile_.zero_shift = columns.zero_shift;
-    tile_.column_scale_type = columns.segment_scale_type;
-    tile_.column_scales =
-        advanced(columns.segment_scales, per_segment(strip) * bit_width(columns.segment_scale_type) / 8);
+    widen_segment_parameters(strip);
+  }
+
+  // Scales and zero points stay narrow in memory, and are widened once for all the tiles of a panel.
+  void widen_segment_parameters(const Strip& strip) {
+    const Columns& columns = job_.columns;
+    const int64_t count = job_.plan.segments * width_, start = strip.panel * count;
+    const auto fetch_next = [](const void* end, int64_t bytes) {
+      for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(end) + i, 0, 2);
+    };
+    if (columns.segment_zeros) {
+      job_.kernels.widen_zeros(columns.segment_zeros + start, count, columns.zero_shift, wide_zeros_);
+      tile_.column_zeros = wide_zeros_ + strip.lane;
+      fetch_next(columns.segment_zeros + start + count, count);
+    }
+    if (!columns.segment_scales) return;
+    const int64_t bytes = bit_width(columns.segment_scale_type) / 8;
+    const uint8_t* stored = columns.segment_scales + start * bytes;
+    if (wide_scales_) job_.kernels.widen(columns.segment_scale_type, stored, count, nullptr, wide_scales_);
+    tile_.column_scales = (wide_scales_ ? wide_scales_ : reinterpret_cast<const float*>(stored)) + strip.lane;
+    fetch_next(stored + count * bytes, count * bytes);
   }
 
   void multiply(const Strip& strip) {
     const PackedRows& rows = job_.rows;
     tile_.rows = rows.data + strip.packed_row * rows.row_bytes;
     tile_.sums = sums_;
-    tile_.row_terms = advanced(rows.terms, strip.packed_row * tile_.groups);
-    tile_.row_scales = advanced(rows.segment_scales, strip.packed_row * tile_.groups);
+
     run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), prefetch_share_);
   }
 
@@ -210,6 +226,8 @@ class Worker {
   const int64_t width_;
   Scratch scratch_;
   uint8_t* decoded_ = nullptr;
+  int32_t* wide_zeros_ = nullptr;
+  float* wide_scales_ = nullptr;
   Tile tile_{};
   int64_t prefetch_share_ = 0;
   alignas(64) float sums_[kTilesPerStrip * kMaxTileRows * kMaxPanel];

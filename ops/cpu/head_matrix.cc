@@ -75,8 +75,9 @@ void HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int6
                           int64_t out_stride) {
   const int centre = is_unsigned ? 128 : 0;
   for (int64_t row = 0; integers_ && row < rows; ++row) {
-    kernels_.pack_integers(left.data + row * left.stride_bytes, k_, k_, -centre, multiplier_.row_type,
-                           packed_rows_ + row * row_bytes_, row_terms_ + row);
+    kernels_.pack_integers(
+        {left.data + row * left.stride_bytes, k_, k_, multiplier_.row_type, packed_rows_ + row * row_bytes_, 0},
+        -centre, row_terms_ + row);
     row_terms_[row] *= -(source_.zero + shift_);
     row_scales_[row] = left.scale * source_.scale;
   }

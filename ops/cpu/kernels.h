@@ -19,6 +19,12 @@ struct Codebook {
   int mantissa_bits;                        // of FP8; 0 for HiFloat8
 };
 
+// What comes before each group in a packed row of activations.
+struct GroupHeader {
+  int32_t term;
+  float scale;
+};
+
 // A few rows of activations times a few vectors of one panel's columns.
 struct Tile {
   const uint8_t* rows;
@@ -31,14 +37,10 @@ struct Tile {
   const uint8_t* prefetch;  // the tile fetches from here on, prefetch_bytes further for each line
   int64_t prefetch_bytes;
 
-  // With groups: sums = total over g of (dot + row_term * column_zero) * row_scale * column_scale.
+  // With groups: sums = total over g of (dot + header.term * column_zero) * header.scale * column_scale.
   int64_t groups, group_steps;
-  const int32_t* row_terms;    // [row][group]
-  const float* row_scales;     // [row][group]
-  const int8_t* column_zeros;  // [group][panel], to which zero_shift is added; null stands for ones
-  int32_t zero_shift;
-  const uint8_t* column_scales;  // [group][panel] of column_scale_type, or null
-  Type column_scale_type;
+  const int32_t* column_zeros;  // [group][panel]; null stands for ones
+  const float* column_scales;   // the same
 };
 
 // One kind of arithmetic on one weight layout.
@@ -47,7 +49,10 @@ struct Multiplier {
   Type row_type = Type::none;     // of packed activations: int8, int32 (pairs of int16), bfloat16 or float32
   int row_element_bytes = 0;      // per activation
   bool even_codes_first = false;  // a word holds its codes in the order 0, 2, 1, 3
-  void (*tiles[kMaxTileRows][kMaxTileVectors])(const Tile&) = {};  // [rows - 1][vectors - 1]
+  struct Size {
+    void (*whole)(const Tile&) = nullptr;
+    void (*in_groups)(const Tile&) = nullptr;
+  } tiles[kMaxTileRows][kMaxTileVectors];  // [rows - 1][vectors - 1]
 };
 
 // A rectangle of floats on its way from one place to another, or to the same place.
@@ -98,6 +103,15 @@ struct PanelCoding {
   int32_t* sums;  // per column, of the codes as given; may be null
 };
 
+// A row of codes on its way to the tiles. Each group is padded with zeros to whole steps.
+struct RowPacking {
+  const uint8_t* codes;
+  int64_t count, group;
+  Type row_type;
+  uint8_t* to;
+  int64_t group_bytes;  // from one packed group to the next
+};
+
 // Rows of scores become exp(score * scale + mask - maximum), and `totals` their sums.
 struct Softmax {
   float* scores;
@@ -130,11 +144,9 @@ struct Kernels {
   void (*map_nibbles)(const uint8_t* from, int64_t count, const uint8_t* table, uint8_t* to);
   void (*pack_nibbles)(const uint8_t* from, int64_t bytes, uint8_t* to);
   void (*byte_range)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t keep, int* lowest, int* highest);
-  // Each group is padded with zeros to whole steps. `sums` get the sum of each group of codes + shift.
-  void (*pack_integers)(const uint8_t* codes, int64_t count, int64_t group, int shift, Type row_type, uint8_t* to,
-                        int32_t* sums);
-  void (*pack_floats)(const uint8_t* codes, int64_t count, int64_t group, const float* values, Type row_type,
-                      uint8_t* to);
+  void (*pack_integers)(const RowPacking&, int shift, int32_t* sums);  // sums: of each group's codes + shift
+  void (*pack_floats)(const RowPacking&, const float* values);
+  void (*widen_zeros)(const int8_t* from, int64_t count, int32_t shift, int32_t* to);
 
   // After the product.
   void (*finish)(const Finish&);

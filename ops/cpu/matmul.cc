@@ -2,20 +2,9 @@
 
 #include "ops/cpu/codes.h"
 #include "ops/cpu/driver.h"
+#include "ops/spec/group.h"
 
 namespace oea::cpu {
-namespace {
-
-// The host lends no threads while it compiles.
-class CallerOnly : public Threads {
- public:
-  int count() const override { return 1; }
-  void run(size_t tasks, void (*task)(void*, size_t), void* context) override {
-    for (size_t index = 0; index < tasks; ++index) task(context, index);
-  }
-};
-
-}  // namespace
 
 Matmul::Matmul(const QuantMatmul& op, Inputs known, bool sums_given, const Kernels& kernels) : kernels_(kernels) {
   const MatmulDescriptor product = resolve(op, known);
@@ -53,11 +42,11 @@ void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const Quantizer
   const bool cheap = !quantizer && plan.integers;
   parallel_spans(threads, rows.count, cheap ? plan.k / 4 : plan.k, [&](Span span) {
     Scratch own;
-    uint8_t* const buffer = own.take<uint8_t>(plan.k);
-    const Quantizer::Buffers buffers = quantizer ? quantizer->take_buffers(own) : Quantizer::Buffers{};
+    const PackedRows::Buffers packing = rows.take_buffers(own);
+    const Quantizer::Buffers quantizing = quantizer ? quantizer->take_buffers(own) : Quantizer::Buffers{};
     for (int64_t row = span.begin; row < span.end; ++row) {
-      if (quantizer) quantizer->encode_row(row, buffers, buffer);
-      rows.pack(row, quantizer ? buffer : codes + row * plan.k, buffer);
+      if (quantizer) quantizer->encode_row(row, quantizing, packing.codes);
+      rows.pack(row, quantizer ? packing.codes : codes + row * plan.k, packing);
     }
   });
   Multiplication{product, plan, weight, columns, multiplier, rows, inputs, sums, sink, kernels_}.run(threads);

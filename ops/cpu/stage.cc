@@ -2,6 +2,7 @@
 
 #include "ops/cpu/attention.h"
 #include "ops/cpu/elementwise.h"
+#include "ops/spec/group.h"
 
 namespace oea::cpu {
 namespace {

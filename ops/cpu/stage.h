@@ -41,17 +41,4 @@ struct Stage {
   void run_product(RunValues& values, Quantizer* quantizer, const Kernels& kernels, Threads& threads) const;
 };
 
-// Calls `action`, and starts any Refusal with the node's name.
-template <class Action>
-auto for_node(const Node& node, const Action& action) {
-  if (node.name.empty()) return action();
-  try {
-    return action();
-  } catch (const TypeRefusal& refusal) {
-    throw TypeRefusal(node.name + ": " + refusal.what());
-  } catch (const Refusal& refusal) {
-    throw Refusal(node.name + ": " + refusal.what());
-  }
-}
-
 }  // namespace oea::cpu

@@ -11,13 +11,12 @@ inline void run_tiles(const Multiplier& multiplier, Tile& tile, int64_t rows, in
                       int64_t prefetch_share = 0) {
   for (int64_t tiles = ceil_div(rows, multiplier.tile_rows); tiles; --tiles) {
     const int64_t height = rows == tiles * multiplier.tile_rows ? multiplier.tile_rows : ceil_div(rows, tiles);
-    multiplier.tiles[height - 1][vectors - 1](tile);
+    const Multiplier::Size& size = multiplier.tiles[height - 1][vectors - 1];
+    (tile.groups ? size.in_groups : size.whole)(tile);
     rows -= height;
     tile.rows += height * tile.row_bytes;
     tile.sums = static_cast<float*>(tile.sums) + height * tile.sums_stride;
     tile.prefetch += prefetch_share;
-    if (tile.row_terms) tile.row_terms += height * tile.groups;
-    if (tile.row_scales) tile.row_scales += height * tile.groups;
   }
 }
 

@@ -82,12 +82,13 @@ OEA_INLINE Ints to_code(Floats value, Floats offset) {
 }
 
 void widen(Type from_type, const void* from, int64_t length, const float* factors, float* to) {
-  with_type<Type::float32, Type::float16, Type::bfloat16, Type::int8, Type::uint8>(from_type, [=](auto type) {
-    for_vectors(length, [=](int64_t i, auto count) OEA_LAMBDA {
-      const Floats x = load_as<decltype(type)::value>(from, i, count);
-      store(to + i, factors ? x * load<Floats>(factors + i, count) : x, count);
-    });
-  });
+  with_type<Type::float32, Type::float16, Type::bfloat16, Type::int8, Type::uint8, Type::float8_e8m0fnu>(
+      from_type, [=](auto type) {
+        for_vectors(length, [=](int64_t i, auto count) OEA_LAMBDA {
+          const Floats x = load_as<decltype(type)::value>(from, i, count);
+          store(to + i, factors ? x * load<Floats>(factors + i, count) : x, count);
+        });
+      });
 }
 
 // For an integer type the values are whole and in range.

@@ -150,10 +150,12 @@ OEA_INLINE void store_padded(void* to, Vector x, int64_t count) {
   store(to, x, least(whole_steps(count), sizeof x / sizeof x[0]));
 }
 
-void pack_integers(const uint8_t* codes, int64_t length, int64_t group, int shift, Type row_type, uint8_t* to,
-                   int32_t* sums) {
-  const bool widened = row_type != Type::int8;
-  for (int64_t start = 0; start < length; start += group, to += whole_steps(group) << widened) {
+void pack_integers(const RowPacking& row, int shift, int32_t* sums) {
+  const uint8_t* const codes = row.codes;
+  const int64_t length = row.count, group = row.group, group_bytes = row.group_bytes;
+  const bool widened = row.row_type != Type::int8;
+  uint8_t* to = row.to;
+  for (int64_t start = 0; start < length; start += group, to += group_bytes) {
     const int64_t size = least(group, length - start);
     Ints sum = {};
     for_vectors<kVectorBytes>(size, [&](int64_t i, auto count) OEA_LAMBDA {
@@ -171,9 +173,12 @@ void pack_integers(const uint8_t* codes, int64_t length, int64_t group, int shif
   }
 }
 
-void pack_floats(const uint8_t* codes, int64_t length, int64_t group, const float* values, Type row_type, uint8_t* to) {
-  const int element_bytes = row_type == Type::float32 ? 4 : 2;
-  for (int64_t start = 0; start < length; start += group, to += whole_steps(group) * element_bytes) {
+void pack_floats(const RowPacking& row, const float* values) {
+  const uint8_t* const codes = row.codes;
+  const int64_t length = row.count, group = row.group, group_bytes = row.group_bytes;
+  const int element_bytes = row.row_type == Type::float32 ? 4 : 2;
+  uint8_t* to = row.to;
+  for (int64_t start = 0; start < length; start += group, to += group_bytes) {
     const int64_t size = least(group, length - start);
     // Code 0 is zero in every format.
     for (int64_t i = 0; i < whole_steps(size); i += kLanes) {
@@ -185,6 +190,11 @@ void pack_floats(const uint8_t* codes, int64_t length, int64_t group, const floa
       whole_steps(size) - i >= kLanes ? write(Whole{}) : write(whole_steps(size) - i);
     }
   }
+}
+
+void widen_zeros(const int8_t* from, int64_t length, int32_t shift, int32_t* to) {
+  for_vectors(length, [=](int64_t i, auto count)
+                          OEA_LAMBDA { store(to + i, widen_signed(load<LaneBytes>(from + i, count)) + shift, count); });
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ constexpr Kernels make_table() {
   table.byte_range = byte_range;
   table.pack_integers = pack_integers;
   table.pack_floats = pack_floats;
+  table.widen_zeros = widen_zeros;
 
   table.finish = finish;
   table.add_products = add_products;

@@ -1,7 +1,7 @@
 // The one micro-kernel: a tile of sums in registers, for any weights and any tile size.
 #pragma once
 
-#include "ops/cpu/kernels/codecs.h"
+#include "ops/cpu/kernels/vector.h"
 #include "ops/cpu/kernels/weights.h"
 
 namespace oea::cpu {
@@ -10,29 +10,34 @@ namespace {
 // Where a tile is along k.
 struct Cursor {
   const uint8_t *rows, *weights, *prefetch;
+  int64_t row_bytes, prefetch_bytes;
 };
+
+OEA_INLINE Cursor start_of(const Tile& tile, int vector = 0) {
+  return {tile.rows, tile.weights + vector * kVectorBytes, tile.prefetch, tile.row_bytes, tile.prefetch_bytes};
+}
 
 template <class Weights>
 constexpr int kRowStepBytes = 4 * Weights::kLines * Weights::kParts;
 
-template <class Weights, int kRows>
-OEA_INLINE void advance(Cursor& at, const Tile& tile) {
+template <class Weights, bool kFetch, int kRows>
+OEA_INLINE void advance(Cursor& at) {
   // A tall tile shares the fetching of the next panel with the other tiles of its column.
   constexpr int kCacheLines = (least(2 * kLineBytes, Weights::kStepBytes) + 63) / 64;
   constexpr int kFetches = kRows > 3 ? (kCacheLines + 1) / 2 : kCacheLines;
-  OEA_UNROLL for (int i = 0; i < kFetches; ++i) {
+  OEA_UNROLL for (int i = 0; i < (kFetch ? kFetches : 0); ++i) {
     __builtin_prefetch(at.prefetch, 0, 2);
-    at.prefetch += tile.prefetch_bytes * (kCacheLines / kFetches);
+    at.prefetch += at.prefetch_bytes * (kCacheLines / kFetches);
   }
   at.rows += kRowStepBytes<Weights>;
   at.weights += Weights::kStepBytes;
 }
 
-template <class Weights, int kRows, int kVectors>
+template <class Weights, bool kFetch, int kRows, int kVectors>
 OEA_INLINE void accumulate(typename Weights::Sum (&sums)[kRows][kVectors], Cursor& at, int64_t steps,
                            const Tile& tile) {
   const auto row_word = [&](int row, int word)
-                            OEA_LAMBDA { return Words{} + load<uint32_t>(at.rows + row * tile.row_bytes + 4 * word); };
+                            OEA_LAMBDA { return Words{} + load<uint32_t>(at.rows + row * at.row_bytes + 4 * word); };
   do {
     OEA_UNROLL for (int line = 0; line < Weights::kLines; ++line) {
       if constexpr (Weights::kParts == 1) {
@@ -56,19 +61,19 @@ OEA_INLINE void accumulate(typename Weights::Sum (&sums)[kRows][kVectors], Curso
         }
       }
     }
-    advance<Weights, kRows>(at, tile);
+    advance<Weights, kFetch, kRows>(at);
   } while (--steps);
 }
 
 #ifdef OEA_I8MM
 // The matrix instruction takes a whole step of two rows and two columns, so its sums are sorted back at the end.
-template <class Weights, int kRows, int kVectors>
+template <class Weights, bool kFetch, int kRows, int kVectors>
 OEA_INLINE void accumulate_squares(Ints (&sums)[kRows][kVectors], Cursor& at, int64_t steps, const Tile& tile) {
   using Doubles = uint64_t __attribute__((vector_size(16)));
   constexpr int kPairs = (kRows + 1) / 2;
   Ints squares[kPairs][kVectors][2] = {};
   const auto row_step = [&](int row)
-                            OEA_LAMBDA { return load<uint64_t>(at.rows + least(row, kRows - 1) * tile.row_bytes); };
+                            OEA_LAMBDA { return load<uint64_t>(at.rows + least(row, kRows - 1) * at.row_bytes); };
   do {
     Words rows[kPairs];
     OEA_UNROLL for (int p = 0; p < kPairs; ++p) rows[p] = (Words)Doubles{row_step(2 * p), row_step(2 * p + 1)};
@@ -80,98 +85,105 @@ OEA_INLINE void accumulate_squares(Ints (&sums)[kRows][kVectors], Cursor& at, in
         squares[p][v][1] = multiply_squares(squares[p][v][1], rows[p], shuffle<Zip<1>>(near, far));
       }
     }
-    advance<Weights, kRows>(at, tile);
+    advance<Weights, kFetch, kRows>(at);
   } while (--steps);
   OEA_UNROLL for (int r = 0; r < kRows; ++r) {
     OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Doubles left = (Doubles)squares[r / 2][v][0], right = (Doubles)squares[r / 2][v][1];
-      sums[r][v] = (Ints)(r % 2 ? shuffle<Zip<1>>(left, right) : shuffle<Zip<0>>(left, right));
+      sums[r][v] =
+          (Ints)((Words)sums[r][v] + (Words)(r % 2 ? shuffle<Zip<1>>(left, right) : shuffle<Zip<0>>(left, right)));
     }
   }
 }
 #endif
 
-template <class Weights, int kRows, int kVectors>
+template <class Weights, bool kFetch, int kRows, int kVectors>
 OEA_INLINE void multiply(typename Weights::Sum (&sums)[kRows][kVectors], Cursor& at, int64_t steps, const Tile& tile) {
 #ifdef OEA_I8MM
-  if constexpr (Weights::kRowType == Type::int8 && kRows > 1) return accumulate_squares<Weights>(sums, at, steps, tile);
+  if constexpr (Weights::kRowType == Type::int8 && kRows > 1)
+    return accumulate_squares<Weights, kFetch>(sums, at, steps, tile);
 #endif
-  OEA_UNROLL for (int r = 0; r < kRows; ++r) {
-    OEA_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = typename Weights::Sum{};
-  }
-  accumulate<Weights>(sums, at, steps, tile);
+  accumulate<Weights, kFetch>(sums, at, steps, tile);
 }
 
-// Adds one group's scaled sums to the totals, which wait in L1 because the registers are full.
-template <class Sum, int kRows, int kVectors>
-OEA_INLINE void add_group(Sum (&sums)[kRows][kVectors], int64_t group, const Tile& tile) {
-  const auto each = [&](auto visit) OEA_LAMBDA {
-    OEA_UNROLL for (int r = 0; r < kRows; ++r) { OEA_UNROLL for (int v = 0; v < kVectors; ++v) visit(r, v); }
-  };
-  float* __restrict const totals = static_cast<float*>(tile.sums);
-  const int32_t* terms = tile.row_terms + group;
-  const float* row_scales = tile.row_scales + group;
-  constexpr bool kIntegers = std::is_same_v<Sum, Ints>;
-
-  if constexpr (kIntegers) {
-    if (tile.column_zeros) {
-      Words zeros[kVectors];
-      OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
-        zeros[v] =
-            (Words)(widen_signed(load<LaneBytes>(tile.column_zeros + group * kPanel + v * kLanes)) + tile.zero_shift);
-      }
-      each([&](int r, int v) OEA_LAMBDA {
-        sums[r][v] = (Ints)((Words)sums[r][v] + zeros[v] * static_cast<uint32_t>(terms[r * tile.groups]));
-      });
-    } else {
-      each([&](int r, int v)
-               OEA_LAMBDA { sums[r][v] = (Ints)((Words)sums[r][v] + static_cast<uint32_t>(terms[r * tile.groups])); });
-    }
-  }
-
-  const auto add_scaled = [&](auto scale_of) OEA_LAMBDA {
-    OEA_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Floats row_scale = splat(row_scales[r * tile.groups]);
-      OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
-        float* total = totals + r * kPanel + v * kLanes;
-        const Floats sum = __builtin_convertvector(sums[r][v], Floats);
-        store(total, fused(sum, scale_of(row_scale, v), load<Floats>(total)));
-      }
-    }
-  };
-  if (!tile.column_scales) return add_scaled([](Floats row_scale, int) OEA_LAMBDA { return row_scale; });
-  Floats scales[kVectors] = {};
-  with_type<Type::float32, Type::float8_e8m0fnu, Type::float16, Type::bfloat16>(
-      tile.column_scale_type, [&](auto type) OEA_LAMBDA {
-        OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
-          scales[v] = load_as<decltype(type)::value>(tile.column_scales, group * kPanel + v * kLanes);
-        }
-      });
-  // The scales meet first: in MX either alone may carry the sum out of range.
-  add_scaled([&](Floats row_scale, int v) OEA_LAMBDA { return row_scale * scales[v]; });
+template <int kRows, int kVectors, class Visit>
+OEA_INLINE void each(Visit visit) {
+  OEA_UNROLL for (int r = 0; r < kRows; ++r) { OEA_UNROLL for (int v = 0; v < kVectors; ++v) visit(r, v); }
 }
 
 template <class Weights, int kRows, int kVectors>
-void run_tile(const Tile& given) {
+void run_whole(const Tile& given) {
   const Tile tile = given;  // a copy, which no store can change
-  typename Weights::Sum sums[kRows][kVectors];
-  Cursor at{tile.rows, tile.weights, tile.prefetch};
-  if (!tile.groups) {
-    multiply<Weights>(sums, at, tile.steps, tile);
-    OEA_UNROLL for (int r = 0; r < kRows; ++r) {
-      OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
-        store(static_cast<float*>(tile.sums) + r * tile.sums_stride + v * kLanes, sums[r][v]);
+  typename Weights::Sum sums[kRows][kVectors] = {};
+  Cursor at = start_of(tile);
+  multiply<Weights, true>(sums, at, tile.steps, tile);
+  each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
+    store(static_cast<float*>(tile.sums) + r * tile.sums_stride + v * kLanes, sums[r][v]);
+  });
+}
+
+// The tile's vectors from kFirst on. Their totals wait in L1 where the registers cannot hold them beside the sums.
+template <class Weights, int kRows, int kVectors, int kFirst = 0>
+__attribute__((noinline)) void run_group_columns(const Tile& tile) {
+  using Sum = typename Weights::Sum;
+  constexpr bool kInRegisters = 2 * kRows * kVectors + kVectors + 2 <= kRegisters;
+  float* const out = static_cast<float*>(tile.sums) + kFirst * kLanes;
+  Floats totals[kRows][kVectors] = {};
+  const auto store_totals = [&]() OEA_LAMBDA {
+    each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA { store(out + r * kPanel + v * kLanes, totals[r][v]); });
+  };
+  if constexpr (!kInRegisters) store_totals();
+  Cursor at = start_of(tile, kFirst);
+  const int64_t end = tile.groups * kPanel;
+  for (int64_t column = kFirst * kLanes; column < end; column += kPanel) {
+    const uint8_t* const headers = at.rows;
+    at.rows += sizeof(GroupHeader);
+    const auto header = [&](int r, size_t field) OEA_LAMBDA { return headers + r * at.row_bytes + field; };
+
+    // Integer sums start from the term that takes the weights' zero point out.
+    Sum sums[kRows][kVectors] = {};
+    if constexpr (std::is_same_v<Sum, Ints>) {
+      each<kRows, kVectors>(
+          [&](int r, int v) OEA_LAMBDA { sums[r][v] = splat(load<int32_t>(header(r, offsetof(GroupHeader, term)))); });
+      if (const int32_t* zeros = tile.column_zeros) {
+        each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
+          sums[r][v] = (Ints)((Words)sums[r][v] * load<Words>(zeros + column + v * kLanes));
+        });
       }
     }
-    return;
+    multiply<Weights, kFirst == 0>(sums, at, column + kPanel < end ? tile.group_steps : tile.steps, tile);
+
+    // The scales meet first: in MX either alone may carry the sum out of range.
+    const auto add_scaled = [&](auto scale_of) OEA_LAMBDA {
+      each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
+        const Floats scale = scale_of(splat(load<float>(header(r, offsetof(GroupHeader, scale)))), v);
+        const Floats sum = __builtin_convertvector(sums[r][v], Floats);
+        if constexpr (kInRegisters) {
+          totals[r][v] = fused(sum, scale, totals[r][v]);
+        } else {
+          store(out + r * kPanel + v * kLanes, fused(sum, scale, load<Floats>(out + r * kPanel + v * kLanes)));
+        }
+      });
+    };
+    if (const float* scales = tile.column_scales) {
+      add_scaled([&](Floats row_scale, int v)
+                     OEA_LAMBDA { return row_scale * load<Floats>(scales + column + v * kLanes); });
+    } else {
+      add_scaled([](Floats row_scale, int) OEA_LAMBDA { return row_scale; });
+    }
   }
-  OEA_UNROLL for (int r = 0; r < kRows; ++r) {
-    OEA_UNROLL for (int v = 0; v < kVectors; ++v)
-        store(static_cast<float*>(tile.sums) + r * kPanel + v * kLanes, Floats{});
-  }
-  for (int64_t group = 0; group < tile.groups; ++group) {
-    multiply<Weights>(sums, at, group + 1 < tile.groups ? tile.group_steps : tile.steps, tile);
-    add_group(sums, group, tile);
+  if constexpr (kInRegisters) store_totals();
+}
+
+template <class Weights, int kRows, int kVectors>
+void run_groups(const Tile& tile) {
+  // Two narrow halves with their totals in registers beat one tall and wide tile, except in float arithmetic, whose
+  // longer latency needs more sums in flight.
+  if constexpr (kRegisters == 32 && kRows > 4 && kVectors > 2 && std::is_same_v<typename Weights::Sum, Ints>) {
+    run_group_columns<Weights, kRows, 2>(tile);
+    run_group_columns<Weights, kRows, kVectors - 2, 2>(tile);
+  } else {
+    run_group_columns<Weights, kRows, kVectors>(tile);
   }
 }
 
@@ -183,7 +195,8 @@ constexpr Multiplier multiplier_of(std::index_sequence<kShape...>) {
   multiplier.row_element_bytes = kRowStepBytes<Weights> / kStep;
   multiplier.even_codes_first = multiplier.row_element_bytes == 2;
   ((multiplier.tiles[kShape / kTileVectors][kShape % kTileVectors] =
-        run_tile<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>),
+        {run_whole<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>,
+         run_groups<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>}),
    ...);
   return multiplier;
 }

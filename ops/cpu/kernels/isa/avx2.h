@@ -9,6 +9,7 @@ namespace oea::cpu {
 namespace {
 
 constexpr int kTileVectors = 2;
+constexpr int kRegisters = 16;
 constexpr bool kSignedWeights = false;
 
 OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -39,21 +40,21 @@ OEA_INLINE Floats look_up(const float* table, Words index) {
 // Assembly keeps the compiler from reordering the additions into chains that spill.
 OEA_INLINE Ints dot_shorts(Ints sum, Words weights, Words activations) {
   Ints product;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(weights), "x"(activations));
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(weights), "x"(activations));
   return sum;
 }
 
 // vpmaddubsw saturates unless the weights are at most 128.
 OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
   Ints product;
-  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+x"(sum), "=&x"(product)
-      : "x"(weights), "x"(activations), "xm"(_mm256_set1_epi16(1)));
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(sum), "=&x"(product)
+               : "x"(weights), "x"(activations), "xm"(_mm256_set1_epi16(1)));
   return sum;
 }
 #else
 OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(activations));
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(activations));
   return sum;
 }
 #endif

@@ -14,6 +14,7 @@ namespace oea::cpu {
 namespace {
 
 constexpr int kTileVectors = 4;
+constexpr int kRegisters = 32;
 constexpr bool kSignedWeights = false;
 
 OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -62,15 +63,15 @@ OEA_INLINE Floats look_up(const float* table, Words index) {
   }
 }
 
-// Assembly, because GCC copies the accumulator around each of these intrinsics.
+// Assembly, kept in order, because GCC copies the accumulators around these intrinsics.
 OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
   return sum;
 }
 
 #ifdef OEA_BF16
 OEA_INLINE Floats dot_bfloat16(Floats sum, Words weights, Words activations) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
   return sum;
 }
 

@@ -9,6 +9,7 @@ namespace oea::cpu {
 namespace {
 
 constexpr int kTileVectors = 4;
+constexpr int kRegisters = 32;
 constexpr bool kSignedWeights = true;
 
 OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

@@ -11,6 +11,7 @@ namespace oea::cpu {
 namespace {
 
 constexpr int kTileVectors = 2;
+constexpr int kRegisters = 16;
 constexpr bool kSignedWeights = false;
 
 OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return a * b + c; }
