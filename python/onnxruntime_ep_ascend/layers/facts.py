@@ -97,7 +97,9 @@ class Facts:
             self._stale |= isinstance(dim, int) and dim > 0 and size in self._named.values()
         if None not in dims:
             return fact._replace(dims=dims)
-        hints = list(noted) if noted is not None and len(noted) == len(dims) else [None] * len(dims)
+        hints: list[int | ir.SymbolicDim | None] = [None] * len(dims)
+        if noted is not None and len(noted) == len(dims):
+            hints[:] = noted
         if self._stale and not value.is_graph_input():
             hints[:-1] = [None if isinstance(hint, int) else hint for hint in hints[:-1]]
         sizes = (self._declared(hint) if size is None else size for size, hint in zip(dims, hints, strict=True))
