@@ -76,16 +76,19 @@ class LayoutReader {
 
   bool groups_first_by_flag() const { return matrix_.is_x1 == matrix_.transposed; }
 
-  // A scale is transposed with its operand, but for forms that cannot mean anything else.
+  bool may_be_blocks(int64_t values, int64_t groups) const {
+    if (matrix_.block_lines != 0) return matrix_.block_lines > 1;
+    const bool vendor_k = matrix_.block_k == 0 || matrix_.block_k == kVendorBlock;
+    return vendor_k && matrix_.lines % kVendorBlock == 0 && values == matrix_.lines / kVendorBlock &&
+           groups == ceil_div(matrix_.k, kVendorBlock);
+  }
+
+  // A scale is transposed with its operand. Two forms that have a value for each line may also stay as they are.
   bool groups_first(int64_t rows, int64_t columns) const {
     if (!matrix_.transposed || layout_.paired) return groups_first_by_flag();
-    if (matrix_.is_x1) return !(rows == matrix_.lines && columns == 1);
-    if (columns != matrix_.lines || matrix_.block_lines > 1) return false;
-    if (inputs_[QuantMatmul::kX2Offset]) return true;  // the vendor's A4W4 keeps [groups, n]
-    const bool vendor_blocks = matrix_.block_lines == 0 && rows * kVendorBlock == matrix_.lines &&
-                               columns * kVendorBlock == matrix_.k &&
-                               (matrix_.block_k == 0 || matrix_.block_k == kVendorBlock);
-    return rows != matrix_.lines && !vendor_blocks;
+    if (matrix_.is_x1) return rows != matrix_.lines || columns != 1 || may_be_blocks(columns, rows);
+    if (columns != matrix_.lines || may_be_blocks(rows, columns)) return false;
+    return rows != matrix_.lines || inputs_[QuantMatmul::kX2Offset];  // the vendor's A4W4 keeps [groups, n]
   }
 
   // [batch..., lines, groups] in either order, then the axis of a pair.
@@ -146,7 +149,7 @@ bool is_paired(Type type, const Shape& shape) {
 Layout lay_out(Inputs inputs, int slot, Type type, const Matrix& matrix) {
   Layout layout;
   if (!inputs[slot]) return layout;
-  layout.name = QuantMatmul::kInputNames[slot];
+  layout.name = QuantMatmul::kInputNames.at(slot);
   layout.shape = &inputs[slot].shape;
   layout.grid.input = slot;
   layout.grid.type = type;
