@@ -51,14 +51,16 @@ Operator operator_from(const std::string& op_type, const py::dict& attributes) {
   return parse_operator(op_type, attributes_from(attributes));
 }
 
+void refuse_type(const Operator& op, int slot, const std::string& type_name) {
+  refuse<TypeRefusal>(input_name(op, slot), " is ", Quoted{type_name}, ", a type that ", op_type_of(op),
+                      " does not take");
+}
+
 Tensor tensor_from(const Operator& op, int slot, py::handle description) {
   if (description.is_none()) return {};
   const std::string type_name = py::str(description[py::int_(0)]);
   const Type type = type_named(type_name);
-  if (type == Type::none) {
-    refuse<TypeRefusal>(input_name(op, slot), " is ", Quoted{type_name}, ", a type that ", op_type_of(op),
-                        " does not take");
-  }
+  if (type == Type::none) refuse_type(op, slot, type_name);
   return {type, shape_from(description[py::int_(1)])};
 }
 

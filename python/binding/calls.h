@@ -15,6 +15,8 @@ namespace py = pybind11;
 Attributes attributes_from(const py::dict& attributes);
 Operator operator_from(const std::string& op_type, const py::dict& attributes);
 
+[[noreturn]] void refuse_type(const Operator& op, int slot, const std::string& type_name);
+
 // A shape, or any of its dimensions, may be None.
 Tensor tensor_from(const Operator& op, int slot, py::handle description);
 std::vector<Tensor> tensors_from(const Operator& op, const py::sequence& inputs);

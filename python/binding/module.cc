@@ -5,6 +5,7 @@
 #include "ops/spec/formats.h"
 #include "python/binding/calls.h"
 #include "python/binding/chips.h"
+#include "python/binding/execution.h"
 
 namespace oea::binding {
 namespace {
@@ -51,6 +52,7 @@ PYBIND11_MODULE(_native, module) {
   bind_chips(module);
   module.def("describe_node", describe_node, "op_type"_a, "attributes"_a);
   module.def("hifloat8_values", hifloat8_values);
+  bind_execution(module);
 }
 
 }  // namespace oea::binding
