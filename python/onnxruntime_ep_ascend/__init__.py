@@ -7,6 +7,11 @@ from typing import TYPE_CHECKING, Any
 # Public names load on first use, so that a session on a fused file does not pay for the rewriter's imports.
 # Each name is listed twice: here for type checkers, and below with its module.
 if TYPE_CHECKING:
+    from ._native import available_isas as available_isas
+    from ._native import selected_isa as selected_isa
+    from .numpy_ops import PackedWeight as PackedWeight
+    from .numpy_ops import dynamic_quant as dynamic_quant
+    from .numpy_ops import quant_matmul as quant_matmul
     from .profiling import end_profiling as end_profiling
     from .rewrite.fusion import fuse as fuse
     from .rewrite.fusion import inspect as inspect
@@ -14,11 +19,16 @@ if TYPE_CHECKING:
     from .session import create_session as create_session
 
 _MODULE_OF: dict[str, str] = {
+    "PackedWeight": "numpy_ops",
+    "available_isas": "_native",
     "create_session": "session",
+    "dynamic_quant": "numpy_ops",
     "end_profiling": "profiling",
     "fuse": "rewrite.fusion",
     "inspect": "rewrite.fusion",
+    "quant_matmul": "numpy_ops",
     "run": "running",
+    "selected_isa": "_native",
 }
 
 __all__ = ["get_ep_name", "get_ep_names", "get_library_path"]
