@@ -11,7 +11,7 @@ from . import get_ep_name
 from .errors import ORT_ERRORS, explained
 from .profiling import record_groups
 from .provider import CPU_PROVIDER, attach, config_entry, copy_of, select_device
-from .staging import Loadable, Model, stage, stage_with_types
+from .staging import Loadable, Model, check_data_files, stage, stage_with_types
 
 _OPTIMIZED_DATA_FILE = "session.optimized_model_external_initializers_file_name"
 
@@ -44,7 +44,9 @@ def create_session(
     with ExitStack() as cleanup:
         try:
             session = _open(stage(model, fuse, cleanup), sess_options, device, settings)
-        except ValueError as error:
+        except (ValueError, RuntimeError) as error:
+            if "External initializer" in str(error):
+                check_data_files(model)
             if "type inference failed" not in str(error):
                 raise
             session = _open(stage_with_types(model, cleanup), sess_options, device, settings)

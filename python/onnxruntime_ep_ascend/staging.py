@@ -55,6 +55,11 @@ def stage_with_types(model: Model, cleanup: ExitStack) -> Loadable:
     return _written(loaded, cleanup)
 
 
+def check_data_files(model: Model) -> None:
+    """Says which data file is wrong and how, where ONNX Runtime reports only an offset out of bounds."""
+    _load(model)
+
+
 def _loads_as_it_is(file: BinaryIO, fuse: bool) -> bool:
     imports = opset_imports(file)
     return not _needs_fusing(imports, fuse) if imports else is_ort_format(file)
