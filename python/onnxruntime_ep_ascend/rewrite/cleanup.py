@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from .files import in_execution_order
-from .graphs import DOMAIN, DOMAIN_VERSION, subgraphs
+from .graphs import DOMAIN, DOMAIN_VERSION, all_graphs, attribute, is_op, subgraphs
 from .products import is_product
 from .shapes import DECLARED, infer_shapes
 
@@ -55,6 +55,9 @@ def _inline_functions(model: ir.Model) -> None:
         InlinePass(lambda function: function.identifier() in wanted)(model)
     except ir.passes.PassError as error:
         raise ValueError(f"the model's functions cannot be inlined: {error.__cause__ or error}") from error
+    in_use = {node.domain for graph in all_graphs(model) for node in graph} | {key[0] for key in model.functions}
+    for domain in {key[0] for key in wanted} - in_use - {""}:
+        model.opset_imports.pop(domain, None)
 
 
 def remove_dead_nodes(model: ir.Model) -> None:
@@ -83,18 +86,30 @@ def clean_up(model: ir.Model) -> None:
     """Makes a rewritten model ready to save. It imports our domain exactly when it uses it."""
     remove_dead_nodes(model)
     _make_names_unique(model.graph, ChainMap())
-    uses_domain = any(node.domain == DOMAIN for body in model.functions.values() for node in body.all_nodes())
-    for graph in model.graphs():
+    uses_domain = False
+    for graph in all_graphs(model):
         for node in graph:
             uses_domain |= node.domain == DOMAIN
-            for value in node.outputs:
-                value.type, value.shape = value.meta.pop(DECLARED, (value.type, value.shape))
+            _restore_declarations(node)
         for value in graph.initializers.values():
             model.ir_version = max(model.ir_version, _FIRST_IR_VERSION.get(value.dtype or ir.DataType.FLOAT, 0))
     if uses_domain:
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
     else:
         model.opset_imports.pop(DOMAIN, None)
+
+
+def _restore_declarations(node: ir.Node) -> None:
+    for value in node.outputs:
+        declared, value.shape = value.meta.pop(DECLARED, (value.type, value.shape))
+        # ONNX Runtime cannot learn the type of our outputs when an input's rank is unknown.
+        if declared is not None or node.domain != DOMAIN:
+            value.type = declared
+    # Inlined copies of a Constant share a tensor, which a second load would rename.
+    tensor = attribute(node, "value") if is_op(node, "Constant") else None
+    if tensor is not None and tensor.name != node.outputs[0].name and tensor.dtype != ir.DataType.STRING:
+        own = ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=node.outputs[0].name)
+        node.attributes.add(ir.AttrTensor("value", own))
 
 
 def _make_names_unique(graph: ir.Graph, outer: ChainMap[str, None]) -> None:

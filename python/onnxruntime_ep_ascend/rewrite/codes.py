@@ -9,9 +9,12 @@ import onnx_ir as ir
 
 Array = npt.NDArray[Any]
 
+_CHUNK = 1 << 18  # elements at a time, so that no float copy of a whole weight is made
+
 
 def code_range(dtype: ir.DataType) -> tuple[float, float]:
-    limits = ml_dtypes.finfo(dtype.numpy()) if dtype.is_floating_point() else ml_dtypes.iinfo(dtype.numpy())
+    describe: Any = ml_dtypes.finfo if dtype.is_floating_point() else ml_dtypes.iinfo
+    limits = describe(dtype.numpy())
     return float(limits.min), float(limits.max)
 
 
@@ -28,13 +31,20 @@ def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block: int) -> 
 def quantize_linear(
     values: Array, scale: Array, zero_point: Array | None, dtype: ir.DataType, axis: int = 1, block: int = 0
 ) -> Array:
-    with np.errstate(all="ignore"):
-        steps = np.asarray(np.divide(values, _spread(scale, values.shape, axis, block), dtype=np.float32))
-        if not dtype.is_floating_point():
-            np.rint(steps, out=steps)
-        if zero_point is not None:
-            steps += _spread(zero_point, values.shape, axis, block)
-        return np.clip(steps, *code_range(dtype), out=steps).astype(dtype.numpy())
+    shape, rows = values.shape, np.atleast_1d(values)
+    scales = np.broadcast_to(_spread(scale, shape, axis, block), rows.shape)
+    offsets = np.broadcast_to(
+        np.float32(0) if zero_point is None else _spread(zero_point, shape, axis, block), rows.shape
+    )
+    codes = np.empty(rows.shape, dtype.numpy())
+    step = max(1, _CHUNK * len(rows) // max(1, rows.size))
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        with np.errstate(all="ignore"):
+            steps = np.divide(rows[part], scales[part], dtype=np.float32)
+            steps = steps if dtype.is_floating_point() else np.rint(steps)
+            codes[part] = np.clip(steps + offsets[part], *code_range(dtype))
+    return codes.reshape(shape)
 
 
 def dequantize_linear(codes: Array, scale: Array, zero_point: Array | None, axis: int = 1, block: int = 0) -> Array:

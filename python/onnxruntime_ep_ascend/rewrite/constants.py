@@ -19,6 +19,7 @@ Tensor = ir.TensorProtocol
 _Rule = Callable[[ir.Node, Sequence[Any]], Tensor | None]  # from a node and its inputs' tensors
 
 _DEEPEST_CHAIN = 32
+_LARGEST_KEPT = 64  # elements
 _FOLDED = "ascend.folded"
 
 
@@ -44,6 +45,8 @@ def constant_tensor(value: ir.Value | None, _depth: int = 0) -> Tensor | None:
                 return None
         try:
             tensor = rule(node, inputs)
+            if isinstance(tensor, ir.LazyTensor) and tensor.size <= _LARGEST_KEPT and tensor not in inputs:
+                tensor = ir.Tensor(tensor.numpy(), tensor.dtype)
         except (ValueError, IndexError, TypeError, AttributeError):  # an invalid node, for the runtime to report
             return None
         if tensor is None:
@@ -111,7 +114,7 @@ def _cast(node: ir.Node, inputs: Sequence[Any]) -> Tensor | None:
 
 
 def _clip(node: ir.Node, inputs: Sequence[Any]) -> Tensor:
-    source, *bounds = (*inputs, None, None)[:3]
+    source, bounds = inputs[0], (*inputs, None, None)[1:3]
     low, high = (
         attribute(node, name) if bound is None else bound.numpy().reshape(())
         for name, bound in zip(("min", "max"), bounds, strict=True)
@@ -183,7 +186,7 @@ def _arithmetic(function: np.ufunc, floats_only: bool = False) -> _Rule:
 
 
 def _quantize(node: ir.Node, inputs: Sequence[Any]) -> Tensor | None:
-    source, scale, zero_point = (*inputs, None)[:3]
+    source, scale, zero_point = inputs[0], inputs[1], (*inputs, None)[2]
     dtype = ir.DataType(attribute(node, "output_dtype", 0) or ir.DataType.UINT8)
     dtype = dtype if zero_point is None else zero_point.dtype
     if not attribute(node, "saturate", 1) or attribute(node, "precision", 0) not in (0, ir.DataType.FLOAT):

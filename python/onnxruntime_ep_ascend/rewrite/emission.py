@@ -72,8 +72,9 @@ def emit_dynamic_quant(builder: Builder, activation: Dynamic) -> Quantized:
     inputs = activation.x, activation.smooth_scales
     count = 2 if activation.symmetric else 3
     node = builder.node("DynamicQuantV3", inputs, attributes, domain=DOMAIN, outputs=count, shared=True)
-    codes, scale, *offset = node.outputs
-    return Quantized(codes, scale, *offset[:1], group=activation.group, hifloat8=activation.dst_type == "hifloat8")
+    codes, scale = node.outputs[:2]
+    offset = None if activation.symmetric else node.outputs[2]
+    return Quantized(codes, scale, offset, group=activation.group, hifloat8=activation.dst_type == "hifloat8")
 
 
 def emit_product(

@@ -1,10 +1,12 @@
 """Reading and writing models. Weights stay on disk until they are needed, and an output appears whole or not at all."""
 
 import errno
+import logging
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,17 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from .graphs import all_graphs
+
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 Progress = Callable[[str, int, int | None], None]  # what is being done, steps finished, steps in all
 
 LARGEST_SINGLE_FILE = 2_000_000_000  # of tensor data: protobuf stops at 2 GiB, and the graph needs room too
 _SMALLEST_EXTERNAL_TENSOR = 1024  # ONNX Runtime's shape inference cannot read external shapes and axes
 _MODEL_FILE, _DATA_FILES = "ascend.model_file", "ascend.data_files"
+
+# It logs a page about a broken model before we raise one line, and Python prints that unless there is a handler.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 def no_progress(description: str, done: int, total: int | None) -> None:
@@ -59,13 +66,12 @@ def load_model(source: ModelSource) -> ir.Model:
     # The opset imports come after the graph, so a file that was cut between the two still parses.
     if not proto.HasField("graph") or not proto.opset_import:
         raise ValueError(f"{label} is not a whole ONNX model: it has no graph or no opset")
-    if proto.graph.sparse_initializer:
-        raise ValueError(f"{label} has sparse initializers, which are not supported")
     try:
+        _densify(proto.graph)
         model = ir.from_proto(proto)
         if not in_execution_order(model.graph):
             model.graph.sort()
-    except (ir.serde.SerdeError, ValueError) as error:
+    except (ir.serde.SerdeError, ValueError, IndexError) as error:
         raise ValueError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
@@ -73,6 +79,18 @@ def load_model(source: ModelSource) -> ir.Model:
     model.meta[_MODEL_FILE] = path
     model.meta[_DATA_FILES] = _attach_data(model, path)
     return model
+
+
+def _densify(graph: onnx.GraphProto) -> None:
+    """onnx-ir has no sparse initializers. ONNX Runtime makes them dense too."""
+    for sparse in graph.sparse_initializer:
+        values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+        if math.prod(sparse.dims) * values.itemsize > LARGEST_SINGLE_FILE:
+            raise ValueError(f"the sparse initializer {sparse.values.name!r} is larger than 2 GB when dense")
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        graph.initializer.append(onnx.numpy_helper.from_array(dense, sparse.values.name))
+    graph.ClearField("sparse_initializer")
 
 
 def in_execution_order(graph: ir.Graph) -> bool:
@@ -94,7 +112,7 @@ def _read_proto(path: Path) -> onnx.ModelProto:
     content = path.read_bytes()
     _check_downloaded(path, content[:64])
     try:
-        return onnx.ModelProto.FromString(content)
+        return onnx.load_model_from_string(content)
     except DecodeError as error:
         raise ValueError(f"{path} is not an ONNX model, or it was cut short") from error
 
@@ -113,13 +131,6 @@ def _check_definitions(model: ir.Model, label: object) -> None:
                 raise ValueError(f"{label} is not a valid ONNX model: nothing defines the value {value.name!r}")
 
 
-def _graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    yield from model.graphs()
-    for function in model.functions.values():
-        yield function.graph
-        yield from function.subgraphs()
-
-
 def _attach_data(model: ir.Model, path: Path | None) -> set[Path]:
     """Checks each external tensor against its file, and returns the files."""
     files: dict[str, Path] = {}
@@ -135,7 +146,7 @@ def _attach_data(model: ir.Model, path: Path | None) -> set[Path]:
             raise ValueError(f"the data file {files[location]} was cut short: it ends before {tensor.name!r} does")
         return _StoredTensor(tensor, files[location])
 
-    for graph in _graphs(model):
+    for graph in all_graphs(model):
         for value in graph.initializers.values():
             if isinstance(value.const_value, ir.ExternalTensor):
                 value.const_value = attached(value.const_value)

@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from .. import chips
+from ..layers import fuse_layers
 from .cleanup import clean_up, remove_dead_nodes
 from .dialects import respell_leftovers
 from .files import Progress, no_progress
-from .graphs import DOMAIN, QUARK, TENSORRT
+from .graphs import DOMAIN, QUARK, TENSORRT, all_graphs
 from .report import ProductReport, Report
 from .resolver import call_of
 from .workarounds import avoid_optimizer_faults
@@ -38,7 +39,7 @@ def finish(
     report.changed |= respell_leftovers(model)
     if layers and report.fused:
         progress("Fusing layers", 0, None)
-        # fuse_layers(model)
+        fuse_layers(model)
     if report.changed:
         avoid_optimizer_faults(model)
     clean_up(model)
@@ -57,7 +58,7 @@ def _place(entry: ProductReport, node: ir.Node, target: str) -> None:
 
 
 def _note_foreign_operators(model: ir.Model, report: Report) -> None:
-    nodes = [node for body in (model.graph, *model.functions.values()) for node in body.all_nodes()]
+    nodes = [node for graph in all_graphs(model) for node in graph]
     for domain in set(_FOREIGN_DOMAINS) - {node.domain for node in nodes} if report.changed else ():
         model.opset_imports.pop(domain, None)
     foreign = {node.op_type for node in nodes if node.domain in _FOREIGN_DOMAINS or node.op_type in _FOREIGN_OPERATORS}

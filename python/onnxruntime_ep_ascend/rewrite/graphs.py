@@ -1,5 +1,6 @@
 """Small questions about nodes and values, and the replacement of one value by another."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -64,6 +65,14 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
         elif found.type == ir.AttributeType.GRAPHS:
             graphs.extend(found.value)
     return graphs
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the bodies of local functions, and the subgraphs of both."""
+    yield from model.graphs()
+    for function in model.functions.values():
+        yield function.graph
+        yield from function.subgraphs()
 
 
 def type_name(value: ir.Value | None) -> str:

@@ -98,7 +98,7 @@ def read_amct_product(builder: Builder, node: ir.Node) -> Product:
     parameters = builder.constant(scale, f"{node.name}/scale"), builder.constant(weight_offset, f"{node.name}/offset")
     return replace(
         product,
-        x2=make_quantized(builder, x2_side, x2.codes, *parameters),
+        x2=make_quantized(builder, x2_side, required_input(node, 1), *parameters),
         output=dequantizer.outputs[0],
         out_type=_acl_type(dequantizer, required_input(quantizer, 0).dtype or ir.DataType.FLOAT),
         epilogue=(lambda result: builder.op("Relu", result)) if attribute(dequantizer, "relu_flag", 0) else None,

@@ -59,7 +59,7 @@ def _read_matmul(builder: Builder, node: ir.Node) -> Product:
 
 def _read_nbits(builder: Builder, node: ir.Node) -> Product:
     x1, x2 = read_nbits_activation(node), read_nbits_weight(builder, node)
-    out_type = float_type(node.inputs[0], node.inputs[2])
+    out_type = required_input(node, 0).dtype = float_type(node.inputs[0], node.inputs[2])
     return with_bias_add(builder, Product(node, x1, x2, node.outputs[0], out_type, optional_input(node, 5)))
 
 

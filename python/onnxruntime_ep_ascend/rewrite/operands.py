@@ -60,6 +60,16 @@ def is_dequantize(node: ir.Node | None) -> bool:
     return is_op(node, "DequantizeLinear") or is_op(node, "DequantizeLinear", domain=MICROSOFT)
 
 
+def swaps_last_axes(node: ir.Node) -> bool:
+    if not is_op(node, "Transpose"):
+        return False
+    order = attribute(node, "perm")
+    if order is None:
+        return rank_of(required_input(node, 0)) == 2
+    rank = len(order)
+    return list(order) == [*range(rank - 2), rank - 1, rank - 2]
+
+
 def axis_from_end(axis: int, value: ir.Value, side: Side) -> int:
     rank = rank_of(value)
     if axis >= 0 and rank is None:
@@ -104,6 +114,11 @@ def make_quantized(
         raise Unfusable("its weight is a vector")
     if side.is_weight:
         _check_chain_allowed(codes)
+    flat = all(value is None or rank_of(value) in (0, 1) for value in (scale, zero_point))
+    if side.is_weight and flat and (transpose := codes.producer()) is not None and swaps_last_axes(transpose):
+        # Reading it as stored keeps one copy of a table that is tied to an embedding.
+        check_allowed(transpose)
+        codes, side = without_copies(required_input(transpose, 0)), side.flipped()
     if (known := constant_array(zero_point)) is not None and not known.astype("float32").any():
         zero_point = None
     if zero_point is not None and not side.is_weight and zero_point.dtype not in INTEGER_CODES[:2]:
@@ -132,6 +147,7 @@ def as_dynamic(builder: Builder, operand: Quantized) -> Operand:
     if node is None or is_excluded(node) or tuple(node.outputs) != (operand.codes, operand.scale, operand.zero_point):
         return operand
     x = required_input(node, 0)
+    x.dtype = x.dtype or ir.DataType.FLOAT
     if operand.transposed:
         if rank_of(x) != 2:
             return operand

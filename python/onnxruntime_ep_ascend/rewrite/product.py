@@ -95,7 +95,7 @@ def replace_product(builder: Builder, product: Product) -> ir.Node:
         result = emit_product(builder, x1, x2, bias, product.out_type)
         node = _matmul_of(result)
     elif x2.scale is None or x2.scale.dtype in FLOAT_TYPES:
-        scale = builder.constant(np.float32([product.alpha] if x2.scale is None else product.alpha), "alpha")
+        scale = builder.constant(np.float32(product.alpha), "alpha")
         if x2.scale is not None:
             scale = builder.op("Mul", builder.cast(x2.scale, ir.DataType.FLOAT), scale)
         result = emit_product(builder, x1, replace(x2, scale=scale), bias, product.out_type)

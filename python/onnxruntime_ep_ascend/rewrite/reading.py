@@ -6,12 +6,13 @@ import onnx_ir as ir
 
 from .builder import Builder
 from .emission import Dynamic, Plain, Quantized
-from .graphs import FLOAT_TYPES, Unfusable, attribute, is_op, rank_of, required_input
+from .graphs import FLOAT_TYPES, Unfusable, is_op, required_input
 from .microscaling import is_microscaled, read_microscaled
-from .operands import Operand, Side, as_dynamic, is_dequantize, is_per_tensor, read_dequantize
+from .operands import Operand, Side, as_dynamic, is_dequantize, is_per_tensor, read_dequantize, swaps_last_axes
 from .selection import check_allowed
 from .spelled_out import read_arithmetic, read_grouped_arithmetic
 
+_REARRANGEMENTS = "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Slice"
 _LONGEST_CHAIN = 16
 
 
@@ -46,11 +47,11 @@ def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType 
         operand = read_dequantize(builder, node, side)
     elif widens or is_op(node, "Identity"):
         operand = upwards(side)
-    elif _swaps_last_axes(node):
+    elif swaps_last_axes(node):
         operand = upwards(side.flipped())
     elif is_op(node, "Reshape") and side.is_weight and (grouped := read_grouped_arithmetic(builder, node, side)):
         operand = grouped
-    elif is_op(node, "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
+    elif is_op(node, *_REARRANGEMENTS):
         operand = _rearranged(builder, node, upwards(Side(is_weight=False)), side)
     elif is_microscaled(node):
         operand = read_microscaled(builder, node, side)
@@ -61,16 +62,6 @@ def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType 
     if operand is not None:
         check_allowed(node)
     return operand
-
-
-def _swaps_last_axes(node: ir.Node) -> bool:
-    if not is_op(node, "Transpose"):
-        return False
-    order = attribute(node, "perm")
-    if order is None:
-        return rank_of(required_input(node, 0)) == 2
-    rank = len(order)
-    return list(order) == [*range(rank - 2), rank - 1, rank - 2]
 
 
 def _rearranged(builder: Builder, node: ir.Node, operand: Operand | None, side: Side) -> Quantized | None:

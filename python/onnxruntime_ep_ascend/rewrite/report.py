@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .graphs import DOMAIN, attribute, optional_input, static_shape, type_name
+from .graphs import DOMAIN, attribute, optional_input, rank_of, static_dim, static_shape, type_name
 from .products import convolution_weight_count, is_weight, second_operand, stored_source, weight_count
 from .selection import is_excluded
 
@@ -110,7 +110,8 @@ def describe_mode(product: ir.Node) -> str:
         elif scale is None or (shape is not None and set(shape) <= {1}):
             granularity = "per-tensor"
         else:
-            granularity = "per-group" if group and scale.shape is not None and len(scale.shape) > 1 else lines
+            several = (rank_of(scale) or 0) > 1 and (side or static_dim(scale, -1) != 1)
+            granularity = "per-group" if group and several else lines
         if type_name(scale) in ("uint8", "float8_e8m0fnu"):
             granularity = "MX"
         words.append(f"groups of {group}" if granularity == "per-group" else granularity)

@@ -18,6 +18,7 @@ from .graphs import (
     QUARK,
     TENSORRT,
     attribute,
+    is_op,
     optional_input,
     rank_of,
     required_input,
@@ -46,6 +47,9 @@ def _infer_graph(graph: ir.Graph, opset: int) -> None:
         for value in node.outputs:
             value.meta.setdefault(DECLARED, (value.type, value.shape))
         for body in subgraphs(node):
+            if is_op(node, "Loop"):  # a carried value keeps its type from turn to turn, but not its shape
+                for carried, initial in zip(body.inputs[2:], node.inputs[2:], strict=False):
+                    carried.type = carried.type or (initial and initial.type)
             _infer_graph(body, opset)
         with suppress(*_INVALID_NODE):
             infer_node(node, opset)
@@ -134,8 +138,9 @@ def _outline_of_type(tensor: onnx.TypeProto.Tensor) -> Outline:
 
 
 def _fallback(node: ir.Node) -> Sequence[Outline]:
-    """For operators that ONNX Runtime has in the default domain before, or without, a standard schema."""
-    return _like_input(node) if node.op_type in ("LayerNormalization", "SimplifiedLayerNormalization") else ()
+    """Where an input's type is unknown, or ONNX Runtime has the operator before or without a standard schema."""
+    rule = _FALLBACKS.get(node.op_type)
+    return () if rule is None else rule(node)
 
 
 def _shape_elements(value: ir.Value, depth: int = 0) -> list[Dim] | None:
@@ -227,6 +232,12 @@ def _typed_by_attribute(node: ir.Node) -> Sequence[Outline]:
     return [Outline(ir.DataType(attribute(node, "output_dtype")), outline_of(required_input(node, 0)).dims)]
 
 
+def _dynamic_quantize(node: ir.Node) -> Sequence[Outline]:
+    """ONNX's rule refuses a float16 input, which `quantize_dynamic` writes and DynamicQuantV3 takes."""
+    codes = Outline(ir.DataType.UINT8, outline_of(required_input(node, 0)).dims)
+    return [codes, Outline(ir.DataType.FLOAT, ()), Outline(ir.DataType.UINT8, ())]
+
+
 def _skip_normalization(node: ir.Node) -> Sequence[Outline]:
     (like,) = _like_input(node)
     return [like, _UNKNOWN, _UNKNOWN, like]
@@ -264,6 +275,8 @@ _RULES: dict[tuple[str, str], Callable[[ir.Node], Sequence[Outline]]] = {
     ("", "Constant"): _constant,
     ("", "Reshape"): _reshape,
     ("", "If"): _if,
+    ("", "Loop"): lambda node: [Outline(outline_of(value).dtype, None) for value in subgraphs(node)[0].outputs[1:]],
+    ("", "DynamicQuantizeLinear"): _dynamic_quantize,
     **{(MICROSOFT, op_type): _like_input for op_type in _SHAPE_KEEPERS.split()},
     (MICROSOFT, "SkipLayerNormalization"): _skip_normalization,
     (MICROSOFT, "SkipSimplifiedLayerNormalization"): _skip_normalization,
@@ -285,4 +298,11 @@ _RULES: dict[tuple[str, str], Callable[[ir.Node], Sequence[Outline]]] = {
     (QUARK, "MXFixNeuron"): _like_input,
     (TENSORRT, "TRT_MXFP8DynamicQuantize"): _typed_by_attribute,
     (TENSORRT, "TRT_MXFP8DequantizeLinear"): _typed_by_attribute,
+}
+_FALLBACKS: dict[str, Callable[[ir.Node], Sequence[Outline]]] = {
+    "LayerNormalization": _like_input,
+    "SimplifiedLayerNormalization": _like_input,
+    "QuantizeLinear": _typed_like(2),
+    "DequantizeLinear": _typed_like(1),
+    "Cast": lambda node: [Outline(ir.DataType(attribute(node, "to")), outline_of(required_input(node, 0)).dims)],
 }

@@ -4,7 +4,17 @@ import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
-from .graphs import FLOAT_TYPES, TENSORRT, Unfusable, attribute, has_one_element, is_op, optional_input, required_input
+from .graphs import (
+    FLOAT_TYPES,
+    TENSORRT,
+    Unfusable,
+    all_graphs,
+    attribute,
+    has_one_element,
+    is_op,
+    optional_input,
+    required_input,
+)
 
 _FP8_OPSET, _BLOCKS_OPSET = 19, 21
 _QUANTIZERS = "QuantizeLinear", "TRT_FP8QuantizeLinear"
@@ -23,7 +33,7 @@ def raise_opset(model: ir.Model) -> None:
     """Converts the model to an opset whose Q and DQ can stand in for its `trt` ones. Call it before `prepare`."""
     if TENSORRT not in model.opset_imports:
         return
-    nodes = [node for body in (model.graph, *model.functions.values()) for node in body.all_nodes()]
+    nodes = [node for graph in all_graphs(model) for node in graph]
     needed = max(map(_opset_for, filter(is_tensorrt_qdq, nodes)), default=0)
     if needed > model.opset_imports.get("", needed):
         from onnxscript import version_converter  # slow to import, and seldom needed

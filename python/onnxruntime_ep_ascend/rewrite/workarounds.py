@@ -4,15 +4,21 @@ import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
-from .graphs import FLOAT_TYPES, is_op, replace_value, required_input
+from .emission import emit_elementwise
+from .graphs import FLOAT_TYPES, has_one_element, is_op, optional_input, replace_value, required_input
+from .operands import is_dequantize
 from .selection import is_excluded
 
 
 def avoid_optimizer_faults(model: ir.Model) -> None:
     builder = Builder(model)
     for node in list(model.graph.all_nodes()):
-        if is_op(node, "Relu") and not is_excluded(node):
+        if is_excluded(node):
+            continue
+        if is_op(node, "Relu"):
             _keep_relu_before_fp8(builder, node)
+        elif is_op(node, "Softmax"):
+            _keep_softmax_in_float(builder, node)
 
 
 def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
@@ -22,3 +28,18 @@ def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
     if x.dtype in FLOAT_TYPES and any(dtype is not None and dtype.is_floating_point() for dtype in codes):
         with builder.at(relu):
             replace_value(output, builder.op("Max", x, builder.constant(np.zeros((), x.dtype.numpy()), "zero")))
+
+
+def _keep_softmax_in_float(builder: Builder, softmax: ir.Node) -> None:
+    """Between DequantizeLinear and QuantizeLinear it becomes QLinearSoftmax, which rounds in another way."""
+    source = required_input(softmax, 0).producer()
+    requantized = any(reader.op_type == "QuantizeLinear" for reader in softmax.outputs[0].consumers())
+    if source is None or not is_dequantize(source) or is_excluded(source) or not requantized:
+        return
+    codes, scale = required_input(source, 0), required_input(source, 1)
+    if codes.dtype in (ir.DataType.INT8, ir.DataType.UINT8) and scale.dtype == ir.DataType.FLOAT:
+        if not has_one_element(scale):
+            return
+        with builder.at(softmax):
+            zero_point = optional_input(source, 2) or builder.constant(np.zeros((), codes.dtype.numpy()), "zero_point")
+            softmax.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], [scale, zero_point]))
