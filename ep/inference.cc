@@ -72,7 +72,7 @@ void set_output(OrtShapeInferContext* context, size_t slot, const Tensor& output
 
 }  // namespace
 
-void infer_shapes(const std::string& op_type, OrtShapeInferContext* context) {
+void infer_shapes(const std::string& op_type, size_t required_outputs, OrtShapeInferContext* context) {
   const Operator op = parse_operator(op_type, attributes_of(context, op_type));
   std::vector<Tensor> inputs(get<size_t>(api().ShapeInferContext_GetInputCount, context));
   Symbols symbols;
@@ -85,7 +85,9 @@ void infer_shapes(const std::string& op_type, OrtShapeInferContext* context) {
 
   const Outputs outputs = infer_outputs(op, {inputs.data(), inputs.size()});
   const auto inherited = inherited_symbols(op, inputs, symbols);
-  for (size_t slot = 0; slot < outputs.size(); ++slot) {
+  // Nothing tells how many outputs the node has, and older releases abort when one past the last is set.
+  const size_t settable = runtime_at_least(29) ? outputs.size() : required_outputs;
+  for (size_t slot = 0; slot < settable; ++slot) {
     // A type cannot be set without a shape, and no shape means a scalar. The model's value_info has to give that type.
     if (outputs[slot] && outputs[slot].shape.ranked()) set_output(context, slot, outputs[slot], inherited[slot]);
   }

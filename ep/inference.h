@@ -6,6 +6,6 @@
 namespace oea::ep {
 
 // Throws for a node that is already known to be invalid.
-void infer_shapes(const std::string& op_type, OrtShapeInferContext* context);
+void infer_shapes(const std::string& op_type, size_t required_outputs, OrtShapeInferContext* context);
 
 }  // namespace oea::ep

@@ -9,7 +9,7 @@ namespace oea::ep {
 namespace {
 
 const OrtApi* host_api = nullptr;
-int host_release = 0;
+std::array<int, 3> host_release;
 
 const char* kind_of(const std::exception& error) {
   if (dynamic_cast<const TypeRefusal*>(&error)) return "TypeError";
@@ -21,8 +21,8 @@ const char* kind_of(const std::exception& error) {
 }  // namespace
 
 OrtStatus* connect(const OrtApiBase& base) noexcept {
-  int major = 0, minor = 0;
-  std::sscanf(base.GetVersionString(), "%d.%d", &major, &minor);
+  int major = 0, minor = 0, patch = 0;
+  std::sscanf(base.GetVersionString(), "%d.%d.%d", &major, &minor, &patch);
   if (major == 1 && minor < static_cast<int>(kApiVersion)) {
     char message[128];
     std::snprintf(message, sizeof message, "onnxruntime-ep-ascend needs ONNX Runtime 1.%u or later, and this is %s",
@@ -32,14 +32,14 @@ OrtStatus* connect(const OrtApiBase& base) noexcept {
   static std::once_flag once;
   std::call_once(once, [&] {
     host_api = base.GetApi(kApiVersion);
-    host_release = minor;
+    host_release = {major, minor, patch};
   });
   return nullptr;
 }
 
 const OrtApi& api() { return *host_api; }
 const OrtEpApi& ep_api() { return *host_api->GetEpApi(); }
-int runtime_release() { return host_release; }
+bool runtime_at_least(int minor, int patch) { return host_release >= std::array{1, minor, patch}; }
 
 void check(OrtStatus* status) {
   if (!status) return;

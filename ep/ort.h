@@ -18,7 +18,7 @@ OrtStatus* connect(const OrtApiBase& base) noexcept;
 
 const OrtApi& api();
 const OrtEpApi& ep_api();
-int runtime_release();  // 24 for ONNX Runtime 1.24.x
+bool runtime_at_least(int minor, int patch = 0);  // of the host's ONNX Runtime 1.x
 
 void check(OrtStatus* status);      // throws its error
 bool succeeded(OrtStatus* status);  // discards its error

@@ -82,6 +82,9 @@ class Provider : public OrtEp {
  private:
   void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const {
     if (!options_.compile || !seat_.first()) return;
+    // Before 1.24.4, groups in different graphs get the same names, which ONNX Runtime then refuses. On the CPU the
+    // custom-op kernel can run the bodies of If and Loop instead.
+    if (!runtime_at_least(24, 4) && !options_.npu && get<const OrtNode*>(api().Graph_GetParentNode, graph)) return;
     OrtNodeFusionOptions fusion{};
     fusion.ort_version_supported = kApiVersion;
     fusion.drop_constant_initializers = true;

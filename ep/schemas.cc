@@ -17,13 +17,20 @@ using Types = std::vector<ONNXTensorElementDataType>;
 
 struct Slots {
   Types types;
-  OrtCustomOpInputOutputCharacteristic kind;
+  int required;   // a node lists at least this many
+  bool variadic;  // then there is one type
+
+  OrtCustomOpInputOutputCharacteristic kind(size_t slot) const {
+    if (variadic) return INPUT_OUTPUT_VARIADIC;
+    return static_cast<int>(slot) < required ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+  }
 };
 
-Slots optional(Types types) { return {std::move(types), INPUT_OUTPUT_OPTIONAL}; }
+Slots optional(Types types) { return {std::move(types), 0, false}; }
+Slots floats(size_t most) { return {Types(most, kFloat), 1, false}; }
 
 // As outputs, this is the only form for which ONNX Runtime does not guess a type from the inputs.
-Slots any_number() { return {{kAny}, INPUT_OUTPUT_VARIADIC}; }
+Slots at_least(int count) { return {{kAny}, count, true}; }
 
 struct Schema : OrtCustomOp {
   Schema(const char* name, Slots input_slots, Slots output_slots)
@@ -35,12 +42,13 @@ struct Schema : OrtCustomOp {
 
     GetInputTypeCount = [](const OrtCustomOp* op) { return of(op).inputs.types.size(); };
     GetInputType = [](const OrtCustomOp* op, size_t slot) { return of(op).inputs.types[slot]; };
-    GetInputCharacteristic = [](const OrtCustomOp* op, size_t) { return of(op).inputs.kind; };
+    GetInputCharacteristic = [](const OrtCustomOp* op, size_t slot) { return of(op).inputs.kind(slot); };
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetOutputTypeCount = [](const OrtCustomOp* op) { return of(op).outputs.types.size(); };
     GetOutputType = [](const OrtCustomOp* op, size_t slot) { return of(op).outputs.types[slot]; };
-    GetOutputCharacteristic = [](const OrtCustomOp* op, size_t) { return of(op).outputs.kind; };
-    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+    GetOutputCharacteristic = [](const OrtCustomOp* op, size_t slot) { return of(op).outputs.kind(slot); };
+    GetVariadicInputMinArity = [](const OrtCustomOp* op) { return of(op).inputs.required; };
+    GetVariadicOutputMinArity = [](const OrtCustomOp* op) { return of(op).outputs.required; };
     GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
 
     InferOutputShapeFn = infer;
@@ -59,7 +67,7 @@ struct Schema : OrtCustomOp {
   // cause. It does catch an exception, as it does from ONNX's own inference functions, and adds the node's name.
   static OrtStatus* infer(const OrtCustomOp* op, OrtShapeInferContext* context) {
     try {
-      infer_shapes(of(op).op_type, context);
+      infer_shapes(of(op).op_type, of(op).outputs.required, context);
       return nullptr;
     } catch (const std::exception&) {
       throw std::runtime_error(describe_current_error());
@@ -84,16 +92,16 @@ Types scale_types() {
 
 std::deque<Schema> all_schemas() {
   std::deque<Schema> schemas;
-  schemas.emplace_back("DynamicQuantV3", optional(Types(DynamicQuant::kGroupIndex + 1, kAny)), any_number());
-  schemas.emplace_back("Elementwise", any_number(), any_number());
-  schemas.emplace_back("Normalize", optional(Types(Normalize::kBias + 1, kAny)), optional({kFloat}));
-  schemas.emplace_back("Attention", optional(Types(kMaxInputs, kAny)), optional(Types(kMaxOutputs, kFloat)));
+  schemas.emplace_back("DynamicQuantV3", optional(Types(DynamicQuant::kGroupIndex + 1, kAny)), at_least(2));
+  schemas.emplace_back("Elementwise", at_least(1), at_least(1));
+  schemas.emplace_back("Normalize", optional(Types(Normalize::kBias + 1, kAny)), floats(1));
+  schemas.emplace_back("Attention", optional(Types(kMaxInputs, kAny)), floats(kMaxOutputs));
   Types inputs(QuantMatmul::kX2ZeroPoint + 1, kAny);
   for (auto x1_scale : scale_types()) {
     for (auto x2_scale : scale_types()) {
       inputs[QuantMatmul::kX1Scale] = x1_scale;
       inputs[QuantMatmul::kX2Scale] = x2_scale;
-      schemas.emplace_back("QuantMatmulV5", optional(inputs), any_number());
+      schemas.emplace_back("QuantMatmulV5", optional(inputs), at_least(1));
     }
   }
   return schemas;

@@ -52,8 +52,8 @@ ONNXTensorElementDataType ort_type_of(Type type) {
 }
 
 std::optional<ONNXTensorElementDataType> declared_e8m0() {
-  if (runtime_release() < 27) return std::nullopt;
-  return static_cast<ONNXTensorElementDataType>(runtime_release() < 31 ? kE8M0InOnnx : kE8M0InApi);
+  if (!runtime_at_least(27)) return std::nullopt;
+  return static_cast<ONNXTensorElementDataType>(runtime_at_least(31) ? kE8M0InApi : kE8M0InOnnx);
 }
 
 Tensor tensor_of(const OrtValue* value) {

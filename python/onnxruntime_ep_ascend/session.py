@@ -45,7 +45,7 @@ def create_session(
         try:
             session = _open(stage(model, fuse, cleanup), sess_options, device, settings)
         except (ValueError, RuntimeError) as error:
-            if "External initializer" in str(error):
+            if "External initializer" in str(error) or "filesystem error" in str(error):
                 check_data_files(model)
             if "type inference failed" not in str(error):
                 raise

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
 
+RELEASE = tuple(map(int, ort.__version__.split(".")[:3]))
 FLOAT = TensorProto.FLOAT
 WIDTH = 16
 PROVIDER = "AscendExecutionProvider"

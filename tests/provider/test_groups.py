@@ -13,6 +13,7 @@ from tests.provider.graphs import (
     FLOAT,
     LINEAR,
     PROVIDER,
+    RELEASE,
     WEIGHTS,
     WIDTH,
     assert_close,
@@ -34,6 +35,7 @@ from tests.provider.graphs import (
 )
 
 MATRIX = (FLOAT, ["batch", WIDTH])
+IN_BODIES = RELEASE >= (1, 24, 4)  # before that, nodes inside If and Loop run on the custom-op kernel
 
 
 def add(x, operand, y):
@@ -155,7 +157,7 @@ def test_groups_run_in_both_branches_of_an_if(weights_inside, tmp_path):
     session = session_of(model, profiling(tmp_path))
     for choice, x in (True, rows(3)), (False, -rows(3)):
         assert_close(oea.run(session, {"x": rows(3), "choice": np.array(choice)})[0], linear_oracle(x))
-    assert groups_run(session) == [LINEAR] * 2
+    assert groups_run(session) == ([LINEAR] * 2 if IN_BODIES else [])
 
 
 def test_groups_run_in_and_around_a_loop(tmp_path):
@@ -169,7 +171,7 @@ def test_groups_run_in_and_around_a_loop(tmp_path):
     session = session_of(model_of(nodes, constants={"steps": np.array(2)}), profiling(tmp_path))
     first = linear_oracle(rows(3))
     assert_close(oea.run(session, {"x": rows(3)})[0], linear_oracle(first + first) + first)
-    assert groups_run(session) == [LINEAR, *[f"{LINEAR}+Elementwise"] * 2]
+    assert groups_run(session) == [LINEAR] + ([f"{LINEAR}+Elementwise"] * 2 if IN_BODIES else [])
 
 
 def test_nodes_inside_a_local_function_are_grouped(tmp_path):

@@ -96,6 +96,24 @@ def test_outputs_may_be_left_out():
     assert (codes.min(-1).tolist(), codes.max(-1).tolist(), offset.shape) == ([-128] * 3, [127] * 3, (3,))
 
 
+def test_trailing_outputs_may_be_left_out():
+    nodes = [
+        ours("Attention", ["x", "x", "x"], ["mixed"], num_heads=1),
+        ours("DynamicQuantV3", ["mixed"], ["codes", "y"], is_symmetrical=0),
+    ]
+    (scale,) = oea.run(session_of(model_of(nodes, {"x": (FLOAT, [3, 1, WIDTH])})), {"x": rows(3, 1)})
+    assert_close(scale, np.ptp(rows(3, 1), axis=-1) / 255)
+
+
+def test_an_offset_needs_no_declaration():
+    nodes = [
+        ours("DynamicQuantV3", ["x"], ["codes", "scale", "offset"], is_symmetrical=0),
+        ours("QuantMatmulV5", ["codes", "identity", "scale", "", "", "offset"], ["y"]),
+    ]
+    session = session_of(model_of(nodes, constants={"identity": np.eye(WIDTH, dtype=np.int8)}))
+    np.testing.assert_allclose(oea.run(session, {"x": rows(3)})[0], rows(3), atol=np.ptp(rows(3)) / 255)
+
+
 def test_a_wrong_type_behind_an_unknown_rank_is_refused():
     outputs = {"x_codes": (TensorProto.INT8, None), "x_scale": (TensorProto.FLOAT16, None)}
     with pytest.raises(TypeError, match="output x_scale is declared float16 but is float32"):

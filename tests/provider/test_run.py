@@ -2,14 +2,13 @@
 
 import ml_dtypes
 import numpy as np
-import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper
 
 import onnxruntime_ep_ascend as oea
-from tests.provider.graphs import FLOAT, custom_op_session, model_of, ours, session_of
+from tests.provider.graphs import FLOAT, RELEASE, custom_op_session, model_of, ours, session_of
 
-HAS_E8M0 = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 27)
+HAS_E8M0 = RELEASE >= (1, 27)
 FORMATS = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "int4", "uint4", "float4_e2m1fn"]
 
 
