@@ -154,10 +154,11 @@ def test_decoder_with_rotation_cache_and_grouped_heads(key_heads, rows):
 
 def test_mask_cut_to_the_length_of_the_cache():
     net = Net()
-    q, *new = projections(net)
-    k, v = (net.Concat(net.input("batch", HEADS, "past", SIZE), part, axis=2) for part in new)
+    q, *new = projections(net, key_heads=2)
+    presents = [net.Concat(net.input("batch", 2, "past", SIZE), part, axis=2) for part in new]
+    k, v = (repeat_heads(net, present, 2) for present in presents)
     mask = net.Slice(net.input("batch", 1, "rows", 20), [0], net.length(k, 2), [3])
-    found = operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Add(x, mask))), k, v)
+    found = operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Add(x, mask))), *presents)
     assert found.count("QuantMatmulV5") == 1 and "Attention" in found and "Transpose" not in found
 
 

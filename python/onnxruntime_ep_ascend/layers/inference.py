@@ -153,7 +153,7 @@ def _identity(_: ir.Node, operands: Operands) -> Fact:
 
 
 @_rule(
-    "Abs Clip Cos Dropout Erf Exp Gelu Log Relu Round Sigmoid Sin Softmax Swish Tanh Trilu "
+    "Abs Clip Cos CumSum Dropout Erf Exp Gelu Log Relu Round ScatterND Sigmoid Sin Softmax Swish Tanh Trilu "
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization "
     "RotaryEmbedding ms:Gelu ms:FastGelu ms:BiasGelu ms:QuickGelu ms:RotaryEmbedding ms:QLinearSoftmax oea:Normalize"
 )
@@ -241,6 +241,11 @@ def _gather(node: ir.Node, operands: Operands) -> Fact:
     picked = indices.integers
     items = tuple(data.items[index] for index in picked) if data.items and picked is not None else None
     return Fact(data.dtype, (*data.dims[:axis], *indices.dims, *data.dims[axis + 1 :]), items)
+
+
+@_rule("GatherElements")
+def _gather_elements(_: ir.Node, operands: Operands) -> Fact:
+    return Fact(operands[0].dtype, operands[1].dims)
 
 
 @_rule("Slice")

@@ -39,8 +39,9 @@ def _fit_together(core: Core, query: Operand, key: Operand, value: Operand) -> b
         and query.rotation == key.rotation
         and (value.rotation, value.factor) == (None, 1)
         and all(operand.source is not operand.present for operand in (key, value))
-        # Transposing a long cache in each step of decoding would cost more than the fusion saves.
-        and (key.rows == rows or (key.rotation is None and key.layout != HEADS_FIRST))
+        and (key.rows == rows or key.rotation is None)
+        # Transposing a long cache in each step of decoding costs more than the fusion saves, unless it is requantized.
+        and (key.rows == rows or key.layout != HEADS_FIRST or bool(key.steps and key.steps[-1].kind == "dequantize"))
     )
 
 
@@ -82,7 +83,7 @@ def _emit(editor: Editor, core: Core, operands: list[Operand], result: Result) -
     editor.replace(result.value, emit_result(editor, result, node.outputs[0]))
     for old, new in zip(presents, node.outputs[1:], strict=False):
         if old is not None:
-            _replace_elements(editor, old, new, core.last)
+            _replace_cache(editor, old, new, core.last)
 
 
 def _is_dequantized(operand: Operand) -> bool:
@@ -113,9 +114,9 @@ def _projection(editor: Editor, operand: Operand) -> ir.Value:
     return emit_steps(builder, value, operand.steps)
 
 
-def _replace_elements(editor: Editor, old: ir.Value, new: ir.Value, last: ir.Node) -> None:
-    """Shape nodes keep reading the old cache, since the mask may be cut to its length."""
-    shapes = [] if old.producer() is last else [node for node in old.consumers() if node.op_type == "Shape"]
+def _replace_cache(editor: Editor, old: ir.Value, new: ir.Value, last: ir.Node) -> None:
+    """The nodes that Attention replaces go on reading the old cache, since its mask may be cut to their shape."""
+    uses = [] if old.producer() is last else list(old.uses())
     editor.replace(old, new)
-    for node in shapes:
-        node.replace_input_with(0, old)
+    for node, slot in uses:
+        node.replace_input_with(slot, old)
