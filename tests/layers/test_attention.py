@@ -77,6 +77,26 @@ def test_several_masks_become_one():
     assert "Attention" in found and "Softmax" not in found
 
 
+def test_scale_between_two_masks():
+    net = Net()
+    bias = net.input("batch", 1, 1, "rows")
+
+    def mask(x):
+        return net.Add(net.Div(net.Where(np.tri(5, dtype=bool), net.Add(x, bias), LOWEST), 3.0), bias)
+
+    assert "Softmax" not in operators(net, join_heads(net, attend(net, *projections(net), mask)))
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_mask_that_is_applied_again_to_the_probabilities(same):
+    net = Net()
+    first = padding(net)
+    second = first if same else padding(net)
+    net.feeds[first][0] = False
+    y = attend(net, *projections(net), lambda x: net.Where(first, x, LOWEST), lambda x: net.Where(second, x, 0.0))
+    assert ("Attention" in operators(net, join_heads(net, y))) == same
+
+
 def test_padding_mask_is_not_expanded_over_the_queries():
     net = Net()
     q, k, v = projections(net)
@@ -166,6 +186,15 @@ def test_first_step_of_a_decoder_gives_its_cache():
     net = Net()
     q, k, v = projections(net)
     assert operators(net, join_heads(net, attend(net, q, k, v)), k, net.Identity(v)) == PACKED
+
+
+def test_key_rotated_before_its_transpose():
+    net = Net()
+    q, k, v = projections(net)
+    tables, swap = [net.input("batch", 1, "rows", SIZE) for _ in range(2)], [0, 2, 1, 3]
+    k = net.Transpose(rotate(net, *(net.Transpose(part, perm=swap) for part in (k, *tables))), perm=swap)
+    found = operators(net, join_heads(net, attend(net, rotate(net, q, *tables), k, v)))
+    assert sorted(found) == sorted([*PACKED, "Squeeze", "Squeeze"])
 
 
 def test_rotation_of_the_query_alone_stays_outside():

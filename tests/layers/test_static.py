@@ -67,6 +67,13 @@ def test_sixteen_bit_codes_stay():
     assert operators(net, y)[2:] == ["QuantizeLinear", "DequantizeLinear"]
 
 
+def test_zero_point_of_128_goes_with_the_shift():
+    net = Net()
+    codes = net.QuantizeLinear(net.input("batch", 16), 0.03, np.uint8(128))
+    model = checked(net, static_linear(net, codes, np.uint8(128)))
+    assert not any(model.graph.node[-1].input[5:])
+
+
 def test_uint8_stays_where_others_see_it():
     net = Net()
     codes = net.QuantizeLinear(net.input("batch", 16), 0.03, np.uint8(120))

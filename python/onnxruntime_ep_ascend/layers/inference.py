@@ -136,9 +136,8 @@ def _broadcast(*shapes: OpenDims | None, leader: OpenDims = ()) -> OpenDims | No
 def _leader(operands: Operands) -> OpenDims:
     """Masks and rotary tables are taken to fit the heads they apply to. Attention checks that in each run."""
     shapes = [fact.dims for fact in operands if fact.activation]
-    if len(shapes) == 1 and (dims := shapes[0]) and (len(dims) > 3 or isinstance(dims[-1], Symbolic)):
-        return dims
-    return ()
+    dims = (shapes[0] if shapes else None) or (1,)
+    return dims if isinstance(dims[-1], Symbolic) or (len(dims) > 3 and len(shapes) == 1) else ()
 
 
 @_rule("Constant")

@@ -59,4 +59,5 @@ def _follow(editor: Editor, reader: ir.Node) -> None:
         old = np.zeros((), np.uint8)
         reader.resize_inputs(max(len(reader.inputs), slot + 1))
     new = np.roll(old, 128) if is_lookup else signed_codes(old) if old.dtype == np.uint8 else np.asarray(old - 128)
-    reader.replace_input_with(slot, editor.builder.constant(new, "signed"))
+    symmetric = is_product and not new.any()  # as the vendor's int8 modes want it
+    reader.replace_input_with(slot, None if symmetric else editor.builder.constant(new, "signed"))

@@ -134,7 +134,8 @@ def _is_factor(step: Step) -> bool:
 def operands_of(builder: Builder, steps: Iterable[Step]) -> list[ir.Value]:
     operands: list[ir.Value] = []
     for step in steps:
-        operands += step.tensors or [builder.constant(constant, step.kind) for constant in step.constants]
+        # Never rank 0, which ONNX Runtime would show to our shape inference as an unknown rank.
+        operands += step.tensors or [builder.constant(np.atleast_1d(row), step.kind) for row in step.constants]
     return operands
 
 

@@ -14,7 +14,7 @@ from .core import PRODUCTS, Core, cores_of
 from .masks import emit_mask
 from .operands import HEADS_FIRST, ROWS_FIRST, Operand, axis_order, readings_of
 from .results import Result, emit_result, result_of
-from .rotary import emit_tables
+from .rotary import emit_table
 
 
 def fuse_attention(editor: Editor) -> None:
@@ -66,7 +66,7 @@ def _emit(editor: Editor, core: Core, operands: list[Operand], result: Result) -
         emit_mask(editor, core.masks, core.dims[0], heads),
         key.past,
         value.past,
-        *([None, None] if query.rotation is None else emit_tables(editor, query.rotation)),
+        *([None, None] if query.rotation is None else [emit_table(editor, table) for table in query.rotation]),
         *grids,
         *operands_of(builder, [*core.score_steps, *core.probability_steps]),
     ]

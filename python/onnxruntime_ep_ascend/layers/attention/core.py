@@ -1,7 +1,8 @@
 """Finds softmax(q . k) . v, spelled out or as ONNX's Attention operator."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -12,11 +13,12 @@ from ..links import link_of
 from ..sizes import Dims, Size, product, quotient
 from ..steps import ARITHMETIC, GRID_STEPS, Step, simplified, split_factor
 from ..views import RESHAPES, View
-from .masks import Mask, mask_of
+from .masks import Mask, filling_of, mask_of
 
 PRODUCTS = ("MatMul", "ms:FusedMatMul")
 SWAP_HEADS_AND_ROWS = (0, 2, 1, 3)
 _MOST_NODES = 48
+_SMALLEST_SCALE = 1e-3  # a huge mask is still huge after it
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,11 @@ def cores_of(editor: Editor, node: ir.Node) -> list[Core]:
     scores, result = editor.facts.dims(before.start.outputs[0]) or (), editor.facts.dims(node.outputs[0]) or ()
     if not editor.is_private(nodes, node.outputs[0]) or len(scores) < 3 or product(scores[:-1]) != product(result[:-1]):
         return []
-    if (scored := _score_steps(before.actions)) is None:
+    _absorb_zeroing(before.actions, after.actions)
+    probability_steps = [step for step in after.actions if isinstance(step, Step)]
+    if len(probability_steps) < len(after.actions) or (scored := _score_steps(before.actions)) is None:
         return []
     score_steps, masks, factor = scored
-    probability_steps = [step for step in after.actions if isinstance(step, Step)]
     cores = []
     for batch, heads in _batch_splits(editor, scores, scoring.left):
         entries = (
@@ -129,28 +132,49 @@ def _hops(editor: Editor, node: ir.Node, in_scores: bool) -> list[tuple[ir.Value
     if link and link.uniform and not is_ours(node):
         allowed = all(step.kind in ARITHMETIC or step.kind in GRID_STEPS for step in link.steps)
         return [(link.source, [node], list(link.steps))] if allowed else []
+    sources = [value for value in node.inputs if value is not None and editor.sole_reader(value) is node]
     if in_scores:
-        sources = [value for value in node.inputs if value is not None and editor.sole_reader(value) is node]
         return [(source, [node], [mask]) for source in sources if (mask := mask_of(editor, node, source))]
-    # Exporters of SDPA turn the NaN of a fully masked row into zeros, which Attention gives there anyway.
+    if test := _nan_test(editor, node):
+        return [(required_input(node, 2), [test, node], [])]
+    return [(source, [node], [mask]) for source in sources if (mask := filling_of(editor, node, source))]
+
+
+def _nan_test(editor: Editor, node: ir.Node) -> ir.Node | None:
+    """Exporters of SDPA turn the NaN of a fully masked row into zeros, which Attention gives there anyway."""
     test = editor.producer(node.inputs[0], "IsNaN") if kind_of(node) == "Where" else None
     if test is None or editor.number(node.inputs[1]) != 0:
-        return []
-    tested: ir.Value | None = required_input(node, 2)
+        return None
+    tested = required_input(node, 2)
     while tested is not test.inputs[0] and (link := link_of(editor, editor.producer(tested))):
         tested = link.source
-    return [(required_input(node, 2), [test, node], [])] if tested is test.inputs[0] else []
+    return test if tested is test.inputs[0] else None
+
+
+def _absorb_zeroing(on_scores: list[Step | Mask], on_probabilities: list[Step | Mask]) -> None:
+    """A mask that is applied again after the softmax, with zeros, is a mask of minus infinity."""
+    last, first = on_scores[-1:], on_probabilities[:1]
+    if last and isinstance(last[0], Mask) and first == [replace(last[0], fill=0)]:
+        on_scores[-1] = replace(last[0], fill=-math.inf)
+        del on_probabilities[0]
 
 
 def _score_steps(actions: list[Step | Mask]) -> tuple[list[Step], list[Mask], float] | None:
-    """Attention adds one mask, so several must follow each other directly."""
-    places = [index for index, action in enumerate(actions) if isinstance(action, Mask)]
-    masks = [action for action in actions if isinstance(action, Mask)]
-    first = places[0] if places else len(actions)
-    early = [step for step in actions[:first] if isinstance(step, Step)]
-    late = [step for step in actions[first:] if isinstance(step, Step)]
-    if places and places[-1] - first >= len(places):
-        return None
+    """Attention adds one mask, so only a scale may lie between two of them."""
+    early: list[Step] = []
+    masks: list[Mask] = []
+    late: list[Step] = []
+    for action in actions:
+        if isinstance(action, Step):
+            (late if masks else early).append(action)
+            continue
+        if late:
+            rest, between = split_factor(late)
+            if rest or not _SMALLEST_SCALE <= between <= 1:
+                return None
+            masks.append(Mask("scale", None, (), between))
+            early, late = [*early, *late], []
+        masks.append(action)
     if (late or len(masks) > 1) and not all(mask.adds_exactly for mask in masks):
         return None
     rest, factor = split_factor(early[::-1])

@@ -23,7 +23,10 @@ _DEEPEST = 12
 
 @dataclass(frozen=True)
 class Mask:
-    """`add` adds the tensor. `keep` and `drop` put `fill` where it is false or true. `floor` is max(scores, fill)."""
+    """`add` adds the tensor. `keep` and `drop` put `fill` where it is false or true.
+
+    Two kinds have no tensor: `floor` is max(scores, fill), and `scale` multiplies the masks before it by `fill`.
+    """
 
     kind: str
     tensor: ir.Value | None
@@ -33,7 +36,7 @@ class Mask:
     @property
     def adds_exactly(self) -> bool:
         """Whether an addition gives the same scores, and not merely the same probabilities."""
-        return self.fill <= _ABSORBING
+        return self.kind == "scale" or self.fill <= _ABSORBING
 
 
 def mask_of(editor: Editor, node: ir.Node, scores: ir.Value) -> Mask | None:
@@ -45,12 +48,17 @@ def mask_of(editor: Editor, node: ir.Node, scores: ir.Value) -> Mask | None:
     if kind == "Max" and len(node.inputs) == 2:
         fill = editor.number(other_input(node, scores))
         return Mask("floor", None, leading, fill) if fill is not None and fill <= _ABSORBING else None
-    if kind == "Where":
-        keeps = node.inputs[1] is scores
-        fill = editor.number(node.inputs[2 if keeps else 1])
-        if fill is not None and fill <= _NEGLIGIBLE:
-            return Mask("keep" if keeps else "drop", node.inputs[0], leading, fill)
-    return None
+    choice = filling_of(editor, node, scores)
+    return choice if choice and choice.fill <= _NEGLIGIBLE else None
+
+
+def filling_of(editor: Editor, node: ir.Node, value: ir.Value) -> Mask | None:
+    """For a Where that chooses between the value and a number."""
+    if kind_of(node) != "Where" or value not in node.inputs[1:]:
+        return None
+    keeps, leading = node.inputs[1] is value, (editor.facts.dims(node.outputs[0]) or ())[:-2]
+    fill = editor.number(node.inputs[2 if keeps else 1])
+    return None if fill is None else Mask("keep" if keeps else "drop", node.inputs[0], leading, fill)
 
 
 def emit_mask(editor: Editor, masks: Sequence[Mask], batch: Size, heads: int) -> ir.Value | None:
@@ -64,8 +72,8 @@ def emit_mask(editor: Editor, masks: Sequence[Mask], batch: Size, heads: int) ->
             continue
         fill = builder.constant(np.float32(mask.fill if mask.adds_exactly else _LOWEST), "masked")
         kept = combined or builder.constant(np.float32(0), "unmasked")
-        if mask.kind == "floor":
-            combined = builder.shared_op("Max", kept, fill)
+        if mask.tensor is None:
+            combined = builder.shared_op("Max" if mask.kind == "floor" else "Mul", kept, fill)
         else:
             combined = builder.shared_op("Where", tensor, *((kept, fill) if mask.kind == "keep" else (fill, kept)))
     choice = editor.producer(combined, "Where")

@@ -1,21 +1,23 @@
 """Rotary position embedding: x * cos + rotate_half(x) * sin, spelled out or as ONNX's operator."""
 
-from dataclasses import dataclass
 from itertools import permutations
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from ...rewrite.graphs import attribute, optional_input, other_input, required_input
 from ..editor import Editor
 from ..views import View, view_through
+from .core import SWAP_HEADS_AND_ROWS
 
 
-@dataclass(frozen=True)
-class Rotation:
-    cos: ir.Value
-    sin: ir.Value
-    head_axis: int | None  # where the tables have their axis of length 1; None for the operator's half tables
+class _Table(NamedTuple):
+    value: ir.Value
+    head_axis: int | None = None  # where it has its axis of length 1; None for the operator's half tables
     positions: ir.Value | None = None
+
+
+Rotation = tuple[_Table, _Table]  # cos and sin
 
 
 def rotation_of(editor: Editor, value: ir.Value, head_axis: int) -> tuple[ir.Value, Rotation] | None:
@@ -28,17 +30,18 @@ def rotation_of(editor: Editor, value: ir.Value, head_axis: int) -> tuple[ir.Val
             or attribute(node, "rotary_embedding_dim", 0) not in (0, dims[-1])
         ):
             return None
-        cos, sin = required_input(node, 1), required_input(node, 2)
-        return required_input(node, 0), Rotation(cos, sin, None, optional_input(node, 3))
+        cos, sin = (_Table(required_input(node, slot), None, optional_input(node, 3)) for slot in (1, 2))
+        return required_input(node, 0), (cos, sin)
     addition = editor.producer(value, "Add")
     terms = [] if addition is None else [editor.producer(term, "Mul") for term in addition.inputs]
     for straight, crossed in permutations(filter(None, terms), 2):
         for half_turned in filter(None, crossed.inputs):
             x = _before_half_turn(editor, half_turned)
             if x is not None and x in straight.inputs and editor.facts.dims(x) == dims:
-                cos, sin = other_input(straight, x), other_input(crossed, half_turned)
-                if _is_table(editor, cos, x, head_axis) and _is_table(editor, sin, x, head_axis):
-                    return x, Rotation(cos, sin, head_axis)
+                tables = other_input(straight, x), other_input(crossed, half_turned)
+                if all(_is_table(editor, table, x, head_axis) for table in tables):
+                    cos, sin = (_untransposed(editor, table, head_axis) for table in tables)
+                    return x, (cos, sin)
     return None
 
 
@@ -66,19 +69,23 @@ def _is_table(editor: Editor, table: ir.Value, x: ir.Value, head_axis: int) -> b
     return dims[head_axis] == 1 and dims[3] == wanted[3] and (dims[row_axis] != 1 or wanted[row_axis] == 1)
 
 
-def emit_tables(editor: Editor, rotation: Rotation) -> list[ir.Value]:
-    """cos and sin as [1 or batch, rows, head size]. Layers with the same angles share them."""
-    return [_table(editor, table, rotation) for table in (rotation.cos, rotation.sin)]
+def _untransposed(editor: Editor, table: ir.Value, head_axis: int) -> _Table:
+    """An optimizer may have moved the rotation of just the key across its transpose."""
+    node = editor.producer(table, "Transpose")
+    if node is not None and tuple(attribute(node, "perm", ())) == SWAP_HEADS_AND_ROWS:
+        return _Table(required_input(node, 0), 3 - head_axis)
+    return _Table(table, head_axis)
 
 
-def _table(editor: Editor, table: ir.Value, rotation: Rotation) -> ir.Value:
-    builder, rank = editor.builder, len(editor.facts.dims(table) or ())
-    if rotation.head_axis is None:
-        half = table if rotation.positions is None else builder.shared_op("Gather", table, rotation.positions)
+def emit_table(editor: Editor, table: _Table) -> ir.Value:
+    """As [1 or batch, rows, head size]. Layers with the same angles share it."""
+    builder, (value, head_axis, positions) = editor.builder, table
+    if head_axis is None:
+        half = value if positions is None else builder.shared_op("Gather", value, positions)
         return builder.shared_op("Concat", half, half, axis=2)
-    if rank < 4:
-        table = editor.with_axes("Unsqueeze", table, range(4 - rank))
-    widening = editor.producer(table, "Unsqueeze")
-    if widening is not None and [axis % 4 for axis in editor.facts.axes(widening) or ()] == [rotation.head_axis]:
+    if (rank := len(editor.facts.dims(value) or ())) < 4:
+        value = editor.with_axes("Unsqueeze", value, range(4 - rank))
+    widening = editor.producer(value, "Unsqueeze")
+    if widening is not None and [axis % 4 for axis in editor.facts.axes(widening) or ()] == [head_axis]:
         return required_input(widening, 0)
-    return editor.with_axes("Squeeze", table, [rotation.head_axis])
+    return editor.with_axes("Squeeze", value, [head_axis])
