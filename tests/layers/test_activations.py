@@ -72,6 +72,11 @@ def test_residual_joins_the_product(order):
     assert operators(net, net.Add(*[x, net.Relu(net.linear(x, 16))][::order])) == [*PRODUCT, "relu,add"]
 
 
+def test_bias_that_is_fed_joins_the_product():
+    net = Net()
+    assert operators(net, net.Add(net.input(16), net.projection())) == [*PRODUCT, "add"]
+
+
 def test_chain_ends_at_a_value_that_is_read_twice():
     net = Net()
     shared = net.Relu(net.projection())

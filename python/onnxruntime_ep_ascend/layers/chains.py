@@ -1,6 +1,5 @@
 """Runs of elementwise nodes beside ours become one Elementwise, which after a product is its epilogue."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -8,6 +7,7 @@ import onnx_ir as ir
 from .editor import Editor
 from .kinds import DEQUANTIZE, ELEMENTWISE, PRODUCT, is_ours, kind_of
 from .links import Link, ends_foreign_kernel, link_of
+from .sizes import Dims
 from .steps import ARITHMETIC, MOST_STEPS, Step, emit_steps, simplified
 
 
@@ -69,28 +69,30 @@ def _is_last_use(editor: Editor, link: Link) -> bool:
 
 
 def _link_of_two_tensors(editor: Editor, node: ir.Node, chains: dict[ir.Value, _Chain]) -> Link | None:
-    """A residual or a gate. It joins the operand that comes straight from a product, if one does."""
+    """A residual, a gate or a bias that can be fed. It joins the operand that comes straight from a product, if one does."""
     if kind_of(node) not in ("Add", "Mul") or not editor.facts.is_float(node.outputs[0]):
         return None
-    one, other = node.inputs
-    if one is None or other is None or not _are_alike(editor.facts.dims(one), editor.facts.dims(other)):
-        return None
+    kind, (one, other) = node.op_type.lower(), node.inputs
+    links = [
+        Link(node, x, [Step(kind, tensors=(y,))])
+        for x, y in ((one, other), (other, one))
+        if x is not None and y is not None and _is_quick_operand(editor.facts.dims(x), editor.facts.dims(y))
+    ]
 
-    def merit(link: Link) -> tuple[bool, bool]:
+    def merit(link: Link) -> tuple[bool, bool, bool]:
         chain = chains.get(link.source) or _Chain([link])
         joins = _is_last_use(editor, link)
         epilogue = editor.producer(chain.source, PRODUCT) is not None and _is_last_use(editor, chain.links[0])
-        return joins and epilogue, joins and link.source in chains
+        return joins and epilogue, joins and link.source in chains, is_ours(link.source.producer())
 
-    kind = node.op_type.lower()
-    return max((Link(node, x, [Step(kind, tensors=(y,))]) for x, y in ((one, other), (other, one))), key=merit)
+    return max(links, key=merit, default=None)
 
 
-def _are_alike(one: Sequence[object] | None, other: Sequence[object] | None) -> bool:
-    """Whether no axis is known to be broadcast. Elementwise would be right there too, but not fast."""
-    if not one or not other or len(one) != len(other):
+def _is_quick_operand(dims: Dims | None, operand: Dims | None) -> bool:
+    """Whether it is a row, or not known to be broadcast. Elementwise would be right with any, but not fast."""
+    if not dims or not operand:
         return False
-    return all((a == 1) == (b == 1) for a, b in zip(one, other, strict=True))
+    return operand == dims[-1:] or [size == 1 for size in dims] == [size == 1 for size in operand]
 
 
 def _pays(editor: Editor, chain: _Chain) -> bool:
