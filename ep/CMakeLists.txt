@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/OrtHeaders.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(onnxruntime_ep_ascend MODULE ${sources})
-target_link_libraries(onnxruntime_ep_ascend PRIVATE oea_cpu oea_spec ort_headers ${CMAKE_DL_LIBS})
+target_link_libraries(onnxruntime_ep_ascend PRIVATE oea_ascend oea_cpu oea_spec ort_headers ${CMAKE_DL_LIBS})
 
 file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml version_line REGEX "^version = ")
 string(REPLACE "version = " "" version ${version_line})

@@ -3,6 +3,7 @@
     CreateEpFactories;
     ReleaseEpFactory;
     RegisterCustomOps;
+    OrtAscendPlacements;
   local:
     *;
 };

@@ -70,7 +70,7 @@ Options parse(OrtKeyValuePairs* entries) {
     } else if (key == "strict") {
       options.strict = parse_flag(key, value);
     } else if (key != Options::kAttached && key != "report") {
-      throw Refusal("there is no provider option " + key + "; there are device, threads, strict and compile");
+      throw Refusal("there is no provider option " + key + "; there are device, threads, strict, report and compile");
     }
   }
   return options;

@@ -147,7 +147,7 @@ std::string why_not_native(Chip chip, const MatmulDescriptor& product) {
     case Miss::chip:
       return lacks;
     case Miss::zero_points:
-      return lacks + " with these zero points";
+      return lacks + grouping + " with these zero points";
     case Miss::auxiliaries:
       return lacks + grouping + (product.y_offset || product.y_scale ? " with " : " without ") +
              (closest->y_offset || product.y_offset ? "y_offset" : "y_scale");

@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 pybind11_add_module(_native NO_EXTRAS ${sources})
-target_link_libraries(_native PRIVATE oea_cpu oea_spec Threads::Threads)
+target_link_libraries(_native PRIVATE oea_ascend oea_cpu oea_spec Threads::Threads)
 install(TARGETS _native DESTINATION ${OEA_PACKAGE})

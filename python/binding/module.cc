@@ -5,6 +5,7 @@
 #include "ops/spec/formats.h"
 #include "python/binding/calls.h"
 #include "python/binding/chips.h"
+#include "python/binding/devices.h"
 #include "python/binding/execution.h"
 
 namespace oea::binding {
@@ -50,6 +51,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("DOMAIN_VERSION") = kDomainVersion;
   module.def("resolve", resolve_call, "op_type"_a, "attributes"_a, "inputs"_a);
   bind_chips(module);
+  bind_devices(module);
   module.def("describe_node", describe_node, "op_type"_a, "attributes"_a);
   module.def("hifloat8_values", hifloat8_values);
   bind_execution(module);

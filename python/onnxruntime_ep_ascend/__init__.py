@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .numpy_ops import PackedWeight as PackedWeight
     from .numpy_ops import dynamic_quant as dynamic_quant
     from .numpy_ops import quant_matmul as quant_matmul
+    from .placements import placement as placement
     from .profiling import end_profiling as end_profiling
     from .rewrite.fusion import fuse as fuse
     from .rewrite.fusion import inspect as inspect
@@ -27,6 +28,7 @@ _MODULE_OF: dict[str, str] = {
     "fuse": "rewrite.fusion",
     "inspect": "rewrite.fusion",
     "quant_matmul": "numpy_ops",
+    "placement": "placements",
     "run": "running",
     "selected_isa": "_native",
 }

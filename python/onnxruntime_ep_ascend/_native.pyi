@@ -23,6 +23,15 @@ def place(
 ) -> tuple[str, str, str, bool]:
     """The fields of a `chips.Placement`."""
 
+def survey_npus() -> tuple[int, str, str, str, str, str]:
+    """The number of NPUs, their chip and SoC name, CANN's version and library, and why there is no NPU."""
+
+def npu_modes() -> list[tuple[str, str]]:
+    """The operator and name of each mode that the NPUs take."""
+
+def try_npu_mode(npu: int, mode: int, m: int, k: int, n: int, timed_runs: int, /) -> tuple[str, str, float, float]:
+    """The outcome of a mode's known case, its details, and the seconds on the NPU and on the CPU."""
+
 def describe_node(op_type: str, attributes: dict[str, Any]) -> tuple[dict[str, int | float | str], list[str]]:
     """Check a node's attributes. Returns them as a file holds them, and the names of the operator's inputs."""
 

@@ -63,6 +63,10 @@ def config_entry(options: ort.SessionOptions, key: str) -> str | None:
         return None
 
 
+def provider_option(options: ort.SessionOptions, key: str) -> str | None:
+    return config_entry(options, _OPTION_PREFIX + key)
+
+
 def copy_of(options: ort.SessionOptions) -> ort.SessionOptions:
     """All of the options but their providers and custom-op libraries.
 
@@ -80,14 +84,14 @@ def copy_of(options: ort.SessionOptions) -> ort.SessionOptions:
 
 def attach(options: ort.SessionOptions, device: str, settings: Mapping[str, str]) -> None:
     """Adds the provider on a device that `select_device` named, unless the options already have it."""
-    if options.has_providers() and config_entry(options, _OPTION_PREFIX + "attached"):
+    if options.has_providers() and provider_option(options, "attached"):
         for key, wanted in {"device": device, "strict": settings["strict"]}.items():
-            if (present := config_entry(options, _OPTION_PREFIX + key) or "0") != wanted:
+            if (present := provider_option(options, key) or "0") != wanted:
                 raise ValueError(f"sess_options already hold the provider with {key}={present}: use new options")
         return
 
     settings = {"threads": str(options.intra_op_num_threads), **settings}
-    changes = {key: value for key, value in settings.items() if config_entry(options, _OPTION_PREFIX + key) != value}
+    changes = {key: value for key, value in settings.items() if provider_option(options, key) != value}
     options.add_provider_for_devices([provider_devices()[device]], changes)
     # Left implicit, the CPU provider makes ONNX Runtime warn that some nodes are not on the preferred provider.
     if config_entry(options, "session.disable_cpu_ep_fallback") != "1":

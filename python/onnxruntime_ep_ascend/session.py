@@ -1,6 +1,7 @@
 """`create_session`: an ONNX Runtime session that runs a model's quantized parts on our provider."""
 
 import ctypes
+import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -41,6 +42,8 @@ def create_session(
         raise TypeError(f"sess_options must be onnxruntime.SessionOptions, not {type(sess_options).__name__}")
     device = select_device(device)
     settings = {"strict": str(int(strict))}
+    if device != "cpu":
+        settings["report"] = uuid.uuid4().hex  # the name under which `placement` asks for this session
     with ExitStack() as cleanup:
         try:
             session = _open(stage(model, fuse, cleanup), sess_options, device, settings)

@@ -16,6 +16,7 @@ COMMANDS: list[str] = [
     # one a line, in the order of --help
     "fuse",
     "inspect",
+    "devices",
     "serve",
 ]
 

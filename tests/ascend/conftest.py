@@ -1,0 +1,17 @@
+import pytest
+
+import models
+
+
+@pytest.fixture(scope="session")
+def cann_folder(tmp_path_factory):
+    """Where the double's libraries are built."""
+    return tmp_path_factory.mktemp("cann")
+
+
+@pytest.fixture(scope="session")
+def minilm_path():
+    try:
+        return models.path("minilm", "hub-int8")
+    except OSError as error:
+        pytest.skip(f"MiniLM cannot be downloaded: {error}")
