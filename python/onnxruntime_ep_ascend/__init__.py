@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 # Public names load on first use, so that a session on a fused file does not pay for the rewriter's imports.
 # Each name is listed twice: here for type checkers, and below with its module.
 if TYPE_CHECKING:
+    from .benchmark import bench as bench
+    from .comparison import compare as compare
+    from .lowering import lower as lower
     from ._native import available_isas as available_isas
     from ._native import selected_isa as selected_isa
     from .numpy_ops import PackedWeight as PackedWeight
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
     from .session import create_session as create_session
 
 _MODULE_OF: dict[str, str] = {
+    "bench": "benchmark",
+    "compare": "comparison",
+    "lower": "lowering",
     "PackedWeight": "numpy_ops",
     "available_isas": "_native",
     "create_session": "session",

@@ -13,6 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,20 +82,28 @@ def generate_feeds(
 
 def load_feeds(path: str | os.PathLike[str], inputs: Sequence[Input]) -> Feeds:
     """The arrays of an .npz file that `inputs` name, in the model's types. Other arrays are ignored."""
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError(f"{path} is not an .npz file: write one with numpy.savez(path, input_name=array)")
         file.seek(0)
         try:
             with np.load(file) as archive:
-                held = list(archive)
-                arrays = {item.name: archive[item.name] for item in inputs if item.name in held}
+                wanted = {item.name for item in inputs}
+                arrays = {name: archive[name] if name in wanted else () for name in archive}
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"cannot read {path}: {error}") from error
+    return conform_feeds(arrays, inputs, str(path))
+
+
+def conform_feeds(arrays: Mapping[str, npt.ArrayLike], inputs: Sequence[Input], source: str) -> Feeds:
+    """The arrays that `inputs` name, checked and in the model's types. Errors call them `source`."""
     missing = [item.name for item in inputs if item.name not in arrays]
     if missing:
-        raise ValueError(f"{path} lacks the inputs {_listed(missing)}; it holds {_listed(held)}")
-    return {item.name: _conform(arrays[item.name], item) for item in inputs}
+        raise ValueError(f"{source} lacks the inputs {_listed(missing)}; it holds {_listed(arrays)}")
+    try:
+        return {item.name: _conform(np.asarray(arrays[item.name]), item) for item in inputs}
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
 
 
 def _listed(names: Iterable[str]) -> str:

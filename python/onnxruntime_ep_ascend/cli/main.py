@@ -17,6 +17,9 @@ COMMANDS: list[str] = [
     "fuse",
     "inspect",
     "devices",
+    "compare",
+    "bench",
+    "lower",
     "serve",
 ]
 
