@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import grpc
 import numpy as np
@@ -47,14 +48,15 @@ def test_concurrent_requests_of_lengths_7_8_and_9_each_get_exactly_their_own_res
         assert some_were_joined()
 
 
-class Doubler:
+class Doubler(Runner):
     """Records the shape of each run, and fails on a negative value."""
 
     def __init__(self):
+        super().__init__(session=None)
         self.shapes = []
         self.started, self.may_finish = threading.Event(), threading.Event()
 
-    def __call__(self, feeds):
+    def run(self, feeds):
         self.started.set()
         self.may_finish.wait(PATIENCE)
         self.shapes.append(feeds["x"].shape)
@@ -68,7 +70,7 @@ def queue_behind_a_run(arrays, max_batch, cancel=()):
     model = Doubler()
 
     async def scenario():
-        scheduler = Scheduler(Runner(model), ModelMetrics("doubler"), workers=1, max_batch=max_batch)
+        scheduler = Scheduler(model, ModelMetrics("doubler"), workers=1, max_batch=max_batch)
         scheduler.start()
         try:
             first = asyncio.create_task(scheduler.submit({"x": np.ones((1, 1))}))
@@ -116,15 +118,9 @@ def test_a_cancelled_request_is_not_run():
 
 
 def test_a_model_that_has_stopped_working_is_not_the_clients_fault():
-    healthy = True
-
-    def run(feeds):
-        if not healthy:
-            raise RuntimeError("the device is gone")
-        return []
-
-    runner = Runner(run)
-    runner.warm_up([Input("x", np.dtype(np.float32), (1,))])
-    healthy = False
+    runner = Doubler()
+    runner.may_finish.set()
+    runner.warm_up([Input("x", np.dtype(np.int64), (1,))])
+    runner.run = Mock(side_effect=RuntimeError("the device is gone"))
     with pytest.raises(RuntimeError, match="the device is gone"):
-        runner.answer({"x": np.ones(1, np.float32)})
+        runner.answer({"x": np.ones(1, np.int64)})

@@ -1,7 +1,9 @@
 """Starting, listening and stopping."""
 
 import ipaddress
+import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -12,7 +14,16 @@ from onnxruntime_ep_ascend.cli.main import main
 from onnxruntime_ep_ascend.serving.loading import load_model
 from onnxruntime_ep_ascend.serving.settings import Settings
 from tests.serving import graphs
-from tests.serving.clients import begin_request, grpc_outputs, grpc_request, grpc_stub, wait_until
+from tests.serving.clients import (
+    begin_request,
+    grpc_outputs,
+    grpc_request,
+    grpc_stub,
+    json_request,
+    post_json,
+    wait_until,
+    wait_until_held,
+)
 
 
 def listening_on(server):
@@ -40,6 +51,19 @@ def test_shutdown_finishes_accepted_requests(tmp_path, capfd):
         wait_until(lambda: not listening_on(server))
         assert finish_rest()[1]["outputs"][0]["data"] == [7]
         assert [grpc_outputs(call.result())["total"] for call in calls] == counts
+        assert server.process.wait(PATIENCE) == 0
+    assert "Traceback" not in capfd.readouterr().err
+
+
+def test_shutdown_gives_up_on_a_run_that_outlasts_its_time(tmp_path, capfd):
+    [path] = graphs.save(tmp_path, counter=graphs.counter())
+    with ServerProcess(path, "--threads=1", "--device=cpu", "--shutdown-seconds=0") as server:
+        wait_until_held(server, "counter", 0)
+        with ThreadPoolExecutor(1) as pool:
+            endless = pool.submit(post_json, server, "counter", json_request({"steps": np.array(2**62)}))
+            wait_until_held(server, "counter", 1)
+            server.process.send_signal(signal.SIGINT)
+            assert endless.result() == (503, {"error": "the server has shut down"})
         assert server.process.wait(PATIENCE) == 0
     assert "Traceback" not in capfd.readouterr().err
 

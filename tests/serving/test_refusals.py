@@ -57,6 +57,7 @@ def test_a_bad_input_is_named_on_both_protocols(server, feeds, message):
         ({"data": None}, "'data' must be a list"),
         ({"shape": [-1, 3]}, "its shape"),
         ({"shape": [2**31 - 1, 2**31 - 1]}, "3 values"),
+        ({"shape": [0, 2**31 - 1], "data": []}, "it is empty"),
         ({"data": None, "parameters": {"binary_data_size": 24}}, "0 bytes are left"),
         ({"parameters": {"shared_memory_region": "mine"}}, "not supported"),
     ],
@@ -96,6 +97,11 @@ def test_bad_outputs_and_repeated_inputs(server):
     ]:
         status, response = post_json(server, "encoder", request | change)
         assert status == 400 and message in response["error"]
+
+
+def test_a_failed_run_gives_the_cause_without_onnx_runtimes_source_location(server):
+    error = post_json(server, "encoder", json_request(BAD_FEEDS["sizes that disagree"][0]))[1]["error"]
+    assert "broadcast" in error and "onnxruntime::" not in error
 
 
 def test_raw_contents_of_the_wrong_length(server):

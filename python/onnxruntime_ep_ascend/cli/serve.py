@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def serve(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files, fused or not.")],
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="ONNX files, fused or not.")],
     name: Annotated[
         list[str] | None, typer.Option(help="A name for each model, in order.", show_default="the file's stem")
     ] = None,

@@ -18,7 +18,7 @@ _DEFAULT_AXIS = {
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax", "TopK"), -1),
     **dict.fromkeys(("LayerNormalization", "LpNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), -1),
 }
-_QUANTIZE_ADVICE = "`ort-ascend quantize` rewrites the model with one scale for each token, and then it can be batched"
+_QUANTIZE_ADVICE = "`ort-ascend quantize` rewrites the model with a scale for each token, which keeps rows apart"
 
 
 def check_graph(model: ir.Model) -> None:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
@@ -11,15 +10,12 @@ from ..errors import ORT_ERRORS, explained
 from ..feeds import describe_inputs
 from ..provider import CPU_PROVIDER
 from ..rewrite import files
-from ..running import run
 from ..session import create_session
 from . import coupling, probe
 from .model import ServedModel
 from .runner import Runner, reason_of
 from .settings import Settings
 from .signature import Signature
-
-_LOG_FATAL_ONLY = 4
 
 
 def name_models(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Path]:
@@ -43,7 +39,7 @@ def load_model(name: str, path: Path, settings: Settings) -> ServedModel:
         signature = Signature(inputs, session.get_outputs())
     except ValueError as error:
         raise ValueError(f"{path} cannot be served: {error}") from error
-    runner = Runner(partial(run, session))
+    runner = Runner(session)
 
     if settings.max_batch > 1:
         try:
@@ -63,8 +59,6 @@ def _open_session(path: Path, settings: Settings) -> ort.InferenceSession:
     options.intra_op_num_threads = settings.threads
     # Between runs the cores belong to the threads that read and write requests.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # A client's mistake is reported to that client, and does not fill the log.
-    options.log_severity_level = _LOG_FATAL_ONLY
     if not settings.stock:
         return create_session(path, options, device=settings.device)
     try:

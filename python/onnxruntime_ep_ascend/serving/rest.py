@@ -4,8 +4,9 @@ import asyncio
 import re
 import zlib
 from http import HTTPStatus
+from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import FastAPI
 from kserve.protocol.rest.server import metrics_handler
 from kserve.protocol.rest.v2_endpoints import V2Endpoints
 from starlette.exceptions import HTTPException
@@ -45,6 +46,8 @@ class RestApp:
                 await response(scope, receive, send)
         except RequestError as error:
             await _error_response(error.status, str(error))(scope, receive, send)
+        except asyncio.CancelledError:  # by uvicorn, once a shutdown has run out of time
+            await _error_response(HTTPStatus.SERVICE_UNAVAILABLE, "the server has shut down")(scope, receive, send)
 
     async def _read_body(self, headers: dict[str, str], receive: Receive) -> bytes:
         self._check_size(int(headers.get("content-length", 0)))
@@ -92,19 +95,22 @@ def _error_response(status: int, message: str) -> Response:
 def _other_endpoints(catalog: Catalog) -> FastAPI:
     app = FastAPI(openapi_url=None)
     endpoints = V2Endpoints(catalog)
-
-    async def model_exists(request: Request) -> None:
-        catalog.find(request.path_params["model_name"], request.path_params.get("version"))
-
     app.get("/")(catalog.live)
     app.get("/metrics")(metrics_handler)
     app.get("/v2")(endpoints.metadata)
     app.get("/v2/health/live")(endpoints.live)
     app.get("/v2/health/ready")(endpoints.ready)
     app.get("/v2/models")(endpoints.models)
-    for model in ("/v2/models/{model_name}", "/v2/models/{model_name}/versions/{version}"):
-        app.get(model, dependencies=[Depends(model_exists)])(endpoints.model_metadata)
-        app.get(f"{model}/ready", dependencies=[Depends(model_exists)])(endpoints.model_ready)
+
+    @app.get("/v2/models/{name}")
+    @app.get("/v2/models/{name}/versions/{version}")
+    async def model_metadata(name: str, version: str | None = None) -> Any:
+        return await endpoints.model_metadata(catalog.find(name, version).name)
+
+    @app.get("/v2/models/{name}/ready")
+    @app.get("/v2/models/{name}/versions/{version}/ready")
+    async def model_ready(name: str, version: str | None = None) -> Any:
+        return await endpoints.model_ready(catalog.find(name, version).name)
 
     @app.exception_handler(RequestError)
     async def refused(_: Request, error: RequestError) -> Response:

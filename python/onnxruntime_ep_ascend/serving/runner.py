@@ -1,24 +1,38 @@
 """Runs a session, and works out who is at fault when a run fails."""
 
+import re
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
 import numpy as np
+import onnxruntime as ort
 
+from .. import running
 from ..feeds import Array, Feeds, Input, generate_feeds
 from .errors import RequestError
 
 Run = Callable[[Feeds], Sequence[Array]]
 
+_LOG_FATAL_ONLY = 4
 _MAX_SUSPECTS = 4  # each costs a run
 _MAX_LISTED_INPUTS = 8
 _MAX_REASON_LENGTH = 400
+_FAILED_ASSERTION = re.compile(r"^\S+\.(?:h|cc):\d+ .*? was false\. (?=\S)")
 
 
 class Runner:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, session: ort.InferenceSession) -> None:
+        self._session = session
+        self._options = ort.RunOptions()
+        self._options.log_severity_level = _LOG_FATAL_ONLY  # a client's mistake goes to that client, not to the log
         self._good_feeds: Feeds | None = None
+
+    def run(self, feeds: Feeds) -> Sequence[Array]:
+        return running.run(self._session, feeds, run_options=self._options)
+
+    def terminate(self) -> None:
+        """Makes runs in progress fail at their next node, and all later ones too."""
+        self._options.terminate = True
 
     def warm_up(self, inputs: Sequence[Input]) -> None:
         feeds = generate_feeds(inputs)
@@ -32,6 +46,8 @@ class Runner:
         try:
             return self.run(feeds)
         except Exception as error:  # its type does not say whose fault it is
+            if self._options.terminate:
+                raise RequestError("the server has shut down", HTTPStatus.SERVICE_UNAVAILABLE) from None
             if self._good_feeds is not None and not self._accepts(self._good_feeds):
                 raise
             raise self._blame(feeds, error) from None
@@ -58,5 +74,5 @@ class Runner:
 
 def reason_of(error: Exception) -> str:
     """The end of ONNX Runtime's message, where the cause is: before it come status codes and C++ signatures."""
-    reason = " ".join(str(error).rpartition("Status Message:")[2].split())
+    reason = _FAILED_ASSERTION.sub("", " ".join(str(error).rpartition("Status Message:")[2].split()))
     return reason if len(reason) <= _MAX_REASON_LENGTH else "..." + reason[-_MAX_REASON_LENGTH:]

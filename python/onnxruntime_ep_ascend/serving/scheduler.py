@@ -46,7 +46,8 @@ class Scheduler:
             worker.start()
 
     def stop(self) -> None:
-        """Waits for the runs in progress. The caller has already seen to the requests that wait."""
+        """Gives up what is left. A graceful shutdown has waited for the answers before it calls this."""
+        self._runner.terminate()
         with self._changed:
             self._stopped = True
             self._changed.notify_all()

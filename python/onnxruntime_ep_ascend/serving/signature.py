@@ -1,5 +1,6 @@
 """What a model takes and gives, and the checks of a request against that."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from .errors import RequestError, quoted
 
 MAX_RANK = 32
 MAX_DIMENSION = 2**31 - 1
+# An empty tensor costs its sender nothing, yet a model may allocate by its other dimensions.
+MAX_EMPTY_EXTENT = 2**24
 
 _DATATYPE_OF_ORT_TYPE = {
     f"tensor({ir.DataType.from_numpy(dtype).name.lower()})": datatype for datatype, dtype in tensors.DTYPES.items()
@@ -54,6 +57,8 @@ class TensorSpec:
             and all(type(size) is int and 0 <= size <= MAX_DIMENSION for size in shape)
         ):
             raise ValueError(f"its shape is {quoted(shape)}, not up to {MAX_RANK} sizes from 0 to {MAX_DIMENSION}")
+        if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_EXTENT:
+            raise ValueError(f"it is empty, but the other sizes in {shape} multiply to more than {MAX_EMPTY_EXTENT}")
         if self.shape is not None and (
             len(shape) != len(self.shape)
             or any(wanted not in (-1, size) for wanted, size in zip(self.shape, shape, strict=True))
