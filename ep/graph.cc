@@ -89,12 +89,14 @@ std::vector<Vertex> vertices_of(const OrtGraph* graph, const std::vector<const O
 }
 
 void check_domain_version(const OrtGraph* graph) {
+  constexpr int64_t kFilledInVersion = 1000;  // what ONNX Runtime puts for a model that does not import the domain
   const auto count = get<size_t>(api().Graph_GetNumOperatorSets, graph);
   std::vector<const char*> domains(count);
   std::vector<int64_t> versions(count);
   check(api().Graph_GetOperatorSets(graph, domains.data(), versions.data(), count));
   for (size_t index = 0; index < count; ++index) {
-    if (std::string_view(domains[index]) == kDomain && versions[index] > kDomainVersion) {
+    if (std::string_view(domains[index]) == kDomain && versions[index] > kDomainVersion &&
+        versions[index] != kFilledInVersion) {
       throw Refusal("the model needs version " + std::to_string(versions[index]) + " of " + kDomain +
                     " and this library has version " + std::to_string(kDomainVersion) +
                     ": upgrade onnxruntime-ep-ascend");

@@ -23,6 +23,8 @@ Model: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
 Loadable: TypeAlias = str | bytes
 
 _PROTOBUF_LIMIT = 2**31
+# ONNX Runtime adds each domain that the process knows to the models it saves, with this version.
+_FILLED_IN_VERSION = 1000
 
 
 def stage(model: Model, fuse: bool, cleanup: ExitStack) -> Loadable:
@@ -52,7 +54,7 @@ def stage_with_types(model: Model, cleanup: ExitStack) -> Loadable:
 
     loaded = _load(model)
     prepare(loaded)
-    return _written(loaded, cleanup)
+    return loadable(loaded, cleanup)
 
 
 def check_data_files(model: Model) -> None:
@@ -66,6 +68,8 @@ def _loads_as_it_is(file: BinaryIO, fuse: bool) -> bool:
 
 
 def _needs_fusing(imports: dict[str, int], fuse: bool) -> bool:
+    if imports.get(DOMAIN) == _FILLED_IN_VERSION:
+        return fuse
     if imports.get(DOMAIN, 0) > DOMAIN_VERSION:
         raise ValueError(
             f"the model needs version {imports[DOMAIN]} of {DOMAIN} and this package has version {DOMAIN_VERSION}: "
@@ -105,10 +109,11 @@ def _rewritten(model: Model, fuse: bool, cleanup: ExitStack) -> Loadable:
         changed = fuse_model(loaded).changed
     if not changed and isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    return _written(loaded, cleanup)
+    return loadable(loaded, cleanup)
 
 
-def _written(model: "ir.Model", cleanup: ExitStack) -> Loadable:
+def loadable(model: "ir.Model", cleanup: ExitStack) -> Loadable:
+    """The model as bytes, or as a temporary file if it has external data."""
     from .rewrite.files import has_external_data, save_model, serialize_model
 
     if not has_external_data(model):

@@ -157,6 +157,17 @@ def test_the_optimized_model_is_saved_and_loads(source, tmp_path):
     assert groups_run(first) == [LINEAR]
 
 
+def test_a_file_that_stock_saved_beside_us_is_still_fused(fused_file, tmp_path):
+    session_of(fused_file)  # from now on, ONNX Runtime lists our domain in every model that it saves
+    path = tmp_path / "optimized.onnx"
+    basic = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    saving = options(optimized_model_filepath=str(path), graph_optimization_level=basic)
+    ort.InferenceSession(stock_int8_model().SerializeToString(), saving)
+    session = session_of(path, profiling(tmp_path))
+    assert_agrees_with_stock(session, stock_int8_model())
+    assert groups_run(session) == [LINEAR]
+
+
 @pytest.mark.parametrize("device", ["gpu", "npu:", "npu:-1", "CPU", 0])
 def test_an_unknown_device_is_refused(device, fused_file):
     with pytest.raises(ValueError, match="expected auto, cpu, npu or npu:N"):
