@@ -77,6 +77,15 @@ def test_several_masks_become_one():
     assert "Attention" in found and "Softmax" not in found
 
 
+def test_quantized_mask_is_not_expanded():
+    net = Net()
+    q, k, v = projections(net)
+    square = net.Expand(padding(net), net.Concat([1, 1], net.length(q, 2), net.length(k, 2), axis=0))
+    mask = net.rounded(net.Where(square, 0.0, LOWEST), 0.01, np.int8(0))
+    found = operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Add(x, mask))))
+    assert sorted(found) == sorted([*PACKED, "Where", "quantize,dequantize"])
+
+
 def test_scale_between_two_masks():
     net = Net()
     bias = net.input("batch", 1, 1, "rows")

@@ -69,7 +69,7 @@ def _is_last_use(editor: Editor, link: Link) -> bool:
 
 
 def _link_of_two_tensors(editor: Editor, node: ir.Node, chains: dict[ir.Value, _Chain]) -> Link | None:
-    """A residual, a gate or a bias that can be fed. It joins the operand that comes straight from a product, if one does."""
+    """A residual, a gate or a fed bias. It joins the operand that comes straight from a product, if one does."""
     if kind_of(node) not in ("Add", "Mul") or not editor.facts.is_float(node.outputs[0]):
         return None
     kind, (one, other) = node.op_type.lower(), node.inputs

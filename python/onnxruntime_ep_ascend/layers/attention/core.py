@@ -129,7 +129,7 @@ def _hops(editor: Editor, node: ir.Node, in_scores: bool) -> list[tuple[ir.Value
     if kind_of(node) in RESHAPES:
         return [(required_input(node, 0), [node], [])]
     link = link_of(editor, node)
-    if link and link.uniform and not is_ours(node):
+    if link and link.uniform:
         allowed = all(step.kind in ARITHMETIC or step.kind in GRID_STEPS for step in link.steps)
         return [(link.source, [node], list(link.steps))] if allowed else []
     sources = [value for value in node.inputs if value is not None and editor.sole_reader(value) is node]

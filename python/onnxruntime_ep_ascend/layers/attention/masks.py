@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...rewrite.constants import constant_scalar
 from ...rewrite.graphs import Unfusable, other_input, required_input
 from ..editor import Editor
-from ..kinds import kind_of
+from ..kinds import DEQUANTIZE, QUANTIZE, kind_of
 from ..sizes import Dims, Size
 from ..views import RESHAPES
 
@@ -18,6 +18,7 @@ _ABSORBING = -1e30  # adding a score to anything below changes no bit of it
 _NEGLIGIBLE = -1e4  # a score below this has a probability of exactly 0 beside any real one
 _LOWEST = float(np.finfo(np.float32).min)
 _BROADCASTING = ("Add", "Sub", "Mul", "Cast", "Not", "And", "Or", "Equal", "Where")
+_ROUNDING = QUANTIZE + DEQUANTIZE
 _DEEPEST = 12
 
 
@@ -109,19 +110,19 @@ def _narrowed(editor: Editor, value: ir.Value, depth: int = 0) -> ir.Value:
 
 
 def _narrow(editor: Editor, value: ir.Value, depth: int) -> ir.Value:
-    node = editor.producer(value, "Expand", "GreaterOrEqual", *_BROADCASTING)
-    if node is None:
+    node = editor.producer(value, "Expand", "GreaterOrEqual", *_BROADCASTING, *_ROUNDING)
+    if node is None or (kind_of(node) in _ROUNDING and editor.number(node.inputs[1]) is None):
         return value
     if node.op_type == "Expand":
         return _narrowed(editor, required_input(node, 0), depth)
     if node.op_type == "GreaterOrEqual":
         always = editor.number(node.inputs[1]) == 0 and _counts_from_zero(editor, node.inputs[0])
         return editor.builder.constant(np.True_, "true") if always else value
-    operands = [_narrowed(editor, required_input(node, slot), depth) for slot in range(len(node.inputs))]
+    operands = [operand and _narrowed(editor, operand, depth) for operand in node.inputs]
     if node.op_type in ("And", "Where") and _number(editor, operands[0]) == 1:
-        return operands[1]
+        return operands[1] or value
     if node.op_type == "And" and _number(editor, operands[1]) == 1:
-        return operands[0]
+        return operands[0] or value
     return value if operands == list(node.inputs) else editor.copy(node, operands).outputs[0]
 
 
