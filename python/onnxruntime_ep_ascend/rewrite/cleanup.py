@@ -7,8 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from .files import in_execution_order
-from .graphs import DOMAIN, DOMAIN_VERSION, all_graphs, attribute, is_op, subgraphs
-from .products import is_product
+from .graphs import DOMAIN, DOMAIN_VERSION, MICROSOFT, all_graphs, attribute, is_op, subgraphs
 from .shapes import DECLARED, infer_shapes
 
 _FIRST_IR_VERSION = {
@@ -21,7 +20,9 @@ _FIRST_IR_VERSION = {
 
 
 def prepare(model: ir.Model) -> None:
-    """Inlines the functions that hide a product or its quantization, names every node, and infers shapes."""
+    """Inlines local functions, names every node, and infers shapes."""
+    if not any(node.domain == DOMAIN for graph in all_graphs(model) for node in graph):
+        model.opset_imports.pop(DOMAIN, None)  # ONNX Runtime saves an import for every domain that is registered
     if model.opset_imports.get(DOMAIN, DOMAIN_VERSION) != DOMAIN_VERSION:
         raise ValueError(f"the model needs version {model.opset_imports[DOMAIN]} of {DOMAIN}: upgrade this package")
     if model.ir_version < 4:
@@ -37,26 +38,18 @@ def prepare(model: ir.Model) -> None:
 
 
 def _inline_functions(model: ir.Model) -> None:
-    def matters(node: ir.Node) -> bool:
-        return is_product(node) or "quant" in node.op_type.lower() or node.op_identifier() in wanted
-
-    def inlinable(function: ir.Function) -> bool:
-        imports = function.opset_imports.items()
-        return all(model.opset_imports.get(domain, version) == version for domain, version in imports)
-
-    wanted: set[ir.OperatorIdentifier] = set()
-    while found := {
-        identifier
-        for identifier, function in model.functions.items()
-        if identifier not in wanted and inlinable(function) and any(map(matters, function.all_nodes()))
-    }:
-        wanted |= found
+    """A function in a domain that has kernels only stands in for them, and stays."""
+    domains = {function.domain for function in model.functions.values()} - {"", MICROSOFT, DOMAIN}
+    for function in model.functions.values():
+        # A function may name another opset than its model only where both give its operators the same meaning.
+        for domain in function.opset_imports.keys() & model.opset_imports.keys():
+            function.opset_imports[domain] = model.opset_imports[domain]
     try:
-        InlinePass(lambda function: function.identifier() in wanted)(model)
+        InlinePass(lambda function: function.domain in domains)(model)
     except ir.passes.PassError as error:
         raise ValueError(f"the model's functions cannot be inlined: {error.__cause__ or error}") from error
     in_use = {node.domain for graph in all_graphs(model) for node in graph} | {key[0] for key in model.functions}
-    for domain in {key[0] for key in wanted} - in_use - {""}:
+    for domain in domains - in_use:
         model.opset_imports.pop(domain, None)
 
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +71,11 @@ def load_model(source: ModelSource) -> ir.Model:
         model = ir.from_proto(proto)
         if not in_execution_order(model.graph):
             model.graph.sort()
+        _check_graph(model)
     except (ir.serde.SerdeError, ValueError, IndexError) as error:
         raise ValueError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from error
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
-    _check_definitions(model, label)
     model.meta[_MODEL_FILE] = path
     model.meta[_DATA_FILES] = _attach_data(model, path)
     return model
@@ -124,11 +124,22 @@ def _check_downloaded(path: Path, start: bytes) -> None:
         raise ValueError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`")
 
 
-def _check_definitions(model: ir.Model, label: object) -> None:
-    for node in model.graph.all_nodes():
-        for value in node.inputs:
-            if value is not None and value.producer() is None and value.graph is None:
-                raise ValueError(f"{label} is not a valid ONNX model: nothing defines the value {value.name!r}")
+def _check_graph(model: ir.Model) -> None:
+    """Finds the damage that still parses, which would otherwise surface later under another name."""
+    nodes = list(model.graph.all_nodes())
+    for value in chain(model.graph.outputs, *(node.inputs for node in nodes)):
+        if value is not None and not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise ValueError(f"nothing defines the value {value.name!r}")
+    for node in nodes:
+        if not node.outputs or any(found.value is None for found in node.attributes.values()):
+            raise ValueError(f"node {node.name!r} lacks its outputs or an attribute's value")
+        if any(isinstance(text, bytes) for text in (node.op_type, node.domain, node.name)):
+            raise ValueError(f"node {node.name!r} has a name or type that is not UTF-8")
+    for tensor in (value.const_value for graph in model.graphs() for value in graph.initializers.values()):
+        if not isinstance(tensor, ir.serde.TensorProtoTensor) or not tensor.raw.HasField("raw_data"):
+            continue
+        if tensor.dtype == ir.DataType.UNDEFINED or len(tensor.raw.raw_data) != tensor.nbytes:
+            raise ValueError(f"the data of {tensor.name!r} does not fit its type and shape")
 
 
 def _attach_data(model: ir.Model, path: Path | None) -> set[Path]:

@@ -37,11 +37,12 @@ def finish(
             _place(entry, node, target)
 
     report.changed |= respell_leftovers(model)
-    if layers and report.fused:
+    if layers:
         progress("Fusing layers", 0, None)
         fuse_layers(model)
-    if report.changed:
-        avoid_optimizer_faults(model)
+    # This comes second because it would hide patterns, and the nodes that it adds may then join their neighbours.
+    if report.changed and avoid_optimizer_faults(model) and layers:
+        fuse_layers(model)
     clean_up(model)
 
     for entry, node in present:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ..numpy_ops import dynamic_quant
 from .builder import Builder
 from .codes import dequantize_linear
 from .constants import Array, Tensor, constant_tensor, lazy_tensor
@@ -101,8 +102,6 @@ def _quantized(values: Tensor, axis: int, rounding: Dynamic) -> _Stored:
     shape, scale_shape = _shapes(values, axis, rounding.group)
 
     def quantize() -> tuple[Array, ...]:
-        from ..numpy_ops import dynamic_quant
-
         rows = _blocks_last(values, axis).reshape(-1, shape[-1]).astype(np.float32)
         return dynamic_quant(
             np.pad(rows, [(0, 0), (0, -shape[-1] % rounding.group)]),

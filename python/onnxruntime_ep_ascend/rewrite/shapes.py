@@ -30,6 +30,7 @@ from .resolver import Dim, Outline, outline_of, resolve_outputs
 DECLARED = "ascend.declared"  # in a value's meta: the type and shape that the file gave it
 
 _LONGEST_SHAPE = 16
+_UINT8 = ir.DataType.UINT8
 _UNKNOWN = Outline(None, None)
 _INVALID_NODE = ValueError, TypeError, IndexError  # such a node is for the runtime to report
 
@@ -302,7 +303,7 @@ _RULES: dict[tuple[str, str], Callable[[ir.Node], Sequence[Outline]]] = {
 _FALLBACKS: dict[str, Callable[[ir.Node], Sequence[Outline]]] = {
     "LayerNormalization": _like_input,
     "SimplifiedLayerNormalization": _like_input,
-    "QuantizeLinear": _typed_like(2),
+    "QuantizeLinear": lambda node: _typed_like(2, ir.DataType(attribute(node, "output_dtype") or _UINT8))(node),
     "DequantizeLinear": _typed_like(1),
     "Cast": lambda node: [Outline(ir.DataType(attribute(node, "to")), outline_of(required_input(node, 0)).dims)],
 }

@@ -10,15 +10,15 @@ from .operands import is_dequantize
 from .selection import is_excluded
 
 
-def avoid_optimizer_faults(model: ir.Model) -> None:
-    builder = Builder(model)
-    for node in list(model.graph.all_nodes()):
-        if is_excluded(node):
-            continue
-        if is_op(node, "Relu"):
+def avoid_optimizer_faults(model: ir.Model) -> bool:
+    """Returns whether it added any node."""
+    builder, nodes = Builder(model), list(model.graph.all_nodes())
+    for node in nodes:
+        if is_op(node, "Relu") and not is_excluded(node):
             _keep_relu_before_fp8(builder, node)
-        elif is_op(node, "Softmax"):
+        elif is_op(node, "Softmax") and not is_excluded(node):
             _keep_softmax_in_float(builder, node)
+    return sum(map(len, model.graphs())) > len(nodes)
 
 
 def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
@@ -42,4 +42,5 @@ def _keep_softmax_in_float(builder: Builder, softmax: ir.Node) -> None:
             return
         with builder.at(softmax):
             zero_point = optional_input(source, 2) or builder.constant(np.zeros((), codes.dtype.numpy()), "zero_point")
-            softmax.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], [scale, zero_point]))
+            operands = [builder.reshape(value, [1]) for value in (scale, zero_point)]
+            softmax.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], operands))
