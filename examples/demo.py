@@ -43,7 +43,7 @@ SENTENCES = [
 def download_minilm() -> tuple[Path, Feeds]:
     """The model, and the sentences as its inputs."""
     model = Path(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     encoded = [tokenizer.encode(sentence) for sentence in SENTENCES]
     ids = np.zeros((len(encoded), max(sum(tokens.attention_mask) for tokens in encoded)), np.int64)
     for row, tokens in zip(ids, encoded, strict=True):
