@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import onnxruntime as ort
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 import models
 import onnxruntime_ep_ascend as oea
@@ -16,6 +19,10 @@ import onnxruntime_ep_ascend as oea
 from .results import note
 
 _TEXT_SHAPES = ("1x16", "1x128", "8x128", "1x512")
+_TEXT = (
+    "The ferry left the harbour an hour late, because fog had settled over the bay during the night. Most passengers "
+    "stayed inside and drank coffee, while a few stood on deck and watched the lighthouse fade behind them."
+)
 PROMPT, DECODING = "1x256", "1x1+256"
 
 
@@ -59,6 +66,16 @@ SUBJECTS = [
 def feeds_for(model: str, shape: str) -> dict:
     batch, length, *past = map(int, shape.replace("+", "x").split("x"))
     return models.feeds(model, batch, length, past=sum(past))
+
+
+def natural_feeds(model: str) -> dict:
+    """Real text where the model takes text: on random tokens, activations have outliers that no user meets."""
+    entry = models.MODELS[model]
+    if entry.kind not in ("encoder", "decoder"):
+        return models.feeds(model)
+    tokenizer = Tokenizer.from_file(hf_hub_download(entry.repository, "tokenizer.json"))
+    tokenizer.no_padding()
+    return models.token_feeds(model, np.array([tokenizer.encode(_TEXT).ids]))
 
 
 def _made(folder: str, name: str, make: Callable[[Path], object]) -> Path:

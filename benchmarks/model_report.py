@@ -86,7 +86,12 @@ def _agreement(records: list[Record]) -> str:
     errors = {_name(record): record["errors"] for record in records if "errors" in record}
     rows = [[name, *(f"{error[key]:.1e}" for key in ("apart", OURS, STOCK))] for name, error in errors.items()]
     headers = ["File", "Ours from stock", "Ours from float", "Stock from float"]
-    return table("Agreement", headers, rows, "Relative error of the first output, on random inputs.")
+    return table(
+        "Agreement",
+        headers,
+        rows,
+        "Relative error of the first output, on two sentences or on a random image or sound.",
+    )
 
 
 def _memory(records: list[Record]) -> str:

@@ -24,7 +24,7 @@ from onnxruntime_ep_ascend.footprint import measure_footprint
 from onnxruntime_ep_ascend.nodes import make_model, make_node
 
 from . import model_report, openvino_peer
-from .model_files import SUBJECTS, Subject, feeds_for
+from .model_files import SUBJECTS, Subject, feeds_for, natural_feeds
 from .results import Record, Results, argument_parser, environment, note
 from .timing import OPENVINO, OURS, STOCK, race
 
@@ -68,19 +68,20 @@ def _engines(subject: Subject, threads: int, peers: tuple[str, ...]) -> dict[Any
 
 def time_model(subject: Subject, case: Record, options: argparse.Namespace) -> Record:
     feeds = feeds_for(subject.model, case["shape"])
-    entrants = {key: bind(feeds) for key, bind in _engines(subject, case["threads"], tuple(options.peers)).items()}
-    result = race(entrants, rounds=options.rounds, turn=_TURN)
-    if _PLAIN in entrants and case["shape"] == subject.shapes[0]:
-        ours, stock = (entrants[key]()[0] for key in [(OURS, ""), _PLAIN])
-        exact = _float_output(subject.model, case["shape"])
+    engines = _engines(subject, case["threads"], tuple(options.peers))
+    result = race({key: bind(feeds) for key, bind in engines.items()}, rounds=options.rounds, turn=_TURN)
+    if _PLAIN in engines and case["shape"] == subject.shapes[0]:
+        natural, exact = _float_run(subject.model)
+        ours, stock = (engines[key](natural)()[0] for key in [(OURS, ""), _PLAIN])
         pairs = {"apart": (stock, ours), OURS: (exact, ours), STOCK: (exact, stock)}
         result["errors"] = {name: difference(*pair).relative_error for name, pair in pairs.items()}
     return result
 
 
 @cache
-def _float_output(model: str, shape: str) -> np.ndarray:
-    return _stock_session(models.path(model), 1).run(None, feeds_for(model, shape))[0]
+def _float_run(model: str) -> tuple[dict, np.ndarray]:
+    feeds = natural_feeds(model)
+    return feeds, _stock_session(models.path(model), 1).run(None, feeds)[0]
 
 
 def measure_memory(subject: Subject, case: Record) -> Record:

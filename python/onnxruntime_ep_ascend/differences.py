@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-# A last-bit difference flips a rounding now and then, and a deep quantized model magnifies that to a few percent.
-DEFAULT_TOLERANCE = 0.05
-
 _CHUNK = 1 << 20  # elements widened to float64 at a time
 
 

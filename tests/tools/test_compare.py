@@ -41,6 +41,26 @@ def test_the_layer_where_the_error_enters_stands_out(tmp_path, capsys):
     assert "product3" not in printed
 
 
+def test_a_magnified_rounding_passes_only_without_a_tolerance():
+    body = "c = Constant<value = float {{{}}}>()  near = Mul(x, c)  y = Floor(near)"
+    first, second = (one_line("(float[2] x) => (float[2] y)", body.format(factor)) for factor in (1, 0.9999999))
+    report = oea.compare(first, second, {"x": [1, 1]})
+    assert (report.passed, report.only_rounding, report.outputs["y"].relative_error) == (True, True, 1)
+    assert not oea.compare(first, second, {"x": [1, 1]}, tolerance=0.01).passed
+    assert not oea.compare(first, second, {"x": [1, 1]}, layers=False).passed
+
+
+def test_a_fault_behind_a_magnified_rounding_still_fails():
+    body = "c = Constant<value = float {{{}}}>()  near = Mul(x, c)  whole = Floor(near)  y = {}(whole)"
+    first, second = (
+        one_line("(float[n] x) => (float[n] y)", body.format(*parts))
+        for parts in [(1, "Identity"), (0.9999999, "Relu")]
+    )
+    report = oea.compare(first, second, [{"x": [1, 1]}, {"x": [9.5, 9.5, -1]}])
+    assert not report.passed
+    assert [layer.value for layer in report.layers if layer.own_error > 0.01] == ["y"]
+
+
 def test_the_worst_given_sample_decides(tmp_path):
     first, second = (one_line("(float[2] x) => (float[2] y)", f"y = {op}(x)") for op in ("Identity", "Relu"))
     np.savez(tmp_path / "positive.npz", x=[3, 4])

@@ -73,7 +73,9 @@ def _print_report(report: "Benchmark") -> None:
     for note in report.notes:
         print_line(note)
     if report.relative_error is not None:
-        print_line(f"Relative error of the worst output: {report.relative_error:.1e}")
+        print_line(
+            f"Relative error of the worst output: {report.relative_error:.1e} (`ort-ascend compare` explains it)"
+        )
     if report.speedup is not None:
         print_line(f"{report.speedup:.2f}x the speed of stock ONNX Runtime", "bold")
 

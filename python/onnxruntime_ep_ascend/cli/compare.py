@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..differences import DEFAULT_TOLERANCE
 from .console import JsonOption, print_json, print_line, print_table, progress
 from .options import DeviceOption, DimsOption
 
 if TYPE_CHECKING:
     from ..comparison import Comparison
 
+_TOLERANCE_HELP = "The relative error that passes. Without it: 0.01, or layers that differ only in rounding."
 _ROUNDING = 1e-5  # the relative error that the order of float32 sums explains
 
 
@@ -21,7 +21,7 @@ def compare(
     inputs: Annotated[list[Path] | None, typer.Option(help="An .npz file with one sample. Repeatable.")] = None,
     dims: DimsOption = None,
     runs: Annotated[int, typer.Option(min=1, help="How many samples to generate.")] = 4,
-    tolerance: Annotated[float, typer.Option(min=0, help="The relative error that passes.")] = DEFAULT_TOLERANCE,
+    tolerance: Annotated[float | None, typer.Option(min=0, help=_TOLERANCE_HELP)] = None,
     layers: Annotated[int, typer.Option(min=0, help="How many layers to list; 0 does not trace them.")] = 10,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
@@ -82,7 +82,12 @@ def _print_layers(report: "Comparison", count: int) -> None:
 def _print_verdict(report: "Comparison") -> None:
     for note in report.notes:
         print_line(note)
-    if report.passed:
+    within = all(item.relative_error <= report.tolerance for item in report.outputs.values())
+    if report.only_rounding and not within:
+        print_line("No layer differs by more than its roundings. Each later quantization magnifies those.")
+    if report.passed and not within:
+        print_line("Passed: B keeps A's arithmetic. To bound the outputs themselves, give --tolerance.", "green")
+    elif report.passed:
         print_line(f"Passed: every output is within a relative error of {report.tolerance:g}.", "green")
     else:
         print_line(f"Failed: not every output is within a relative error of {report.tolerance:g}.", "red")

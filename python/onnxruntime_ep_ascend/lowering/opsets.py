@@ -23,10 +23,10 @@ def needed_opset(model: ir.Model) -> int:
     for node in model.graph.all_nodes():
         for dtype, value in zip(node.meta.get(CAST_TYPES, ()), (*node.inputs, *node.outputs), strict=False):
             if dtype == ir.DataType.FLOAT4E2M1 and value is not None:
+                ours = (node.name or "").rpartition("/Cast")[0]
                 raise ValueError(
-                    f"cannot lower {(node.name or '').removesuffix('/Cast')!r}: {value.name!r} is float4_e2m1fn, which "
-                    "stock ONNX Runtime can neither read nor write; only a constant, or a DynamicQuantV3's codes for "
-                    "a QuantMatmulV5, may have that type"
+                    f"cannot lower {ours!r}: {value.name!r} is float4_e2m1fn, which stock ONNX Runtime can neither "
+                    "read nor write; only a constant, or DynamicQuantV3's codes for a QuantMatmulV5, may have that type"
                 )
             opset = max(opset, _FIRST_OPSET_OF_CAST.get(dtype, opset))
     return opset
