@@ -29,7 +29,7 @@ def argument_parser(name: str, description: str | None) -> argparse.ArgumentPars
     add("--budget", type=float, metavar="SECONDS", default=float("inf"), help="start no case after this long")
     add("--results", type=Path, default=models.cache.folder() / "results" / f"{name}.json", help="default: %(default)s")
     add("--fresh", action="store_true", help="forget all earlier results")
-    add("--resume", action="store_true", help="skip the cases that have a result")
+    add("--resume", action="store_true", help="skip the cases that have an undisturbed result")
     add("--report", action="store_true", help="measure nothing, and print all results so far")
     add("--write", type=Path, metavar="FOLDER", help=f"write {name}.md and {name}.svg there, from all results so far")
     return parser
@@ -53,7 +53,7 @@ class Results:
     def measure(self, case: Record, run: Callable[[], Record], context: Record) -> None:
         key = json.dumps(case, sort_keys=True)
         self._asked[key] = None
-        if self._options.resume and key in self._records:
+        if self._options.resume and key in self._records and not self._records[key].get("disturbed"):
             return
         if time.monotonic() > self._deadline:
             self.unfinished += 1
@@ -136,9 +136,11 @@ def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]], 
     return "\n\n".join(filter(None, [f"## {title}", caption, "\n".join(lines)]))
 
 
-def document(title: str, records: Iterable[Record], sections: Iterable[str]) -> str:
+def document(title: str, records: Sequence[Record], sections: Iterable[str]) -> str:
     environments = dict.fromkeys(f"Measured on {record['environment']}." for record in records)
-    return "\n\n".join(filter(None, [f"# {title}", *environments, *sections]))
+    disturbed = len(select(records, disturbed=True))
+    warning = f"Other work took the cores in {disturbed} cases: measure them again with --resume." if disturbed else ""
+    return "\n\n".join(filter(None, [f"# {title}", *environments, *sections, warning]))
 
 
 def ratio_text(record: Record, *peers: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-from onnxruntime_ep_ascend.timing import Call, time_in_turns
+from onnxruntime_ep_ascend.timing import Call, Disturbance, time_in_turns
 
 OURS, NUMPY, STOCK, OPENVINO = "ours", "NumPy", "ONNX Runtime", "OpenVINO"
 
@@ -15,9 +15,13 @@ _QUALIFYING_MARGIN = 1.2
 
 
 def race(entrants: Entrants, *, rounds: int, turn: float) -> dict[str, Any]:
-    """`seconds`: each engine's median at its best setting. `settings`: which one that was."""
+    """`seconds`: each engine's median at its best setting. `settings`: which one that was.
+
+    `disturbed`: whether other work took the cores meanwhile.
+    """
     for call in entrants.values():
         call()
+    disturbance = Disturbance()
     samples = time_in_turns(entrants, rounds=1, turn=turn)
     best = _fastest({key: min(times) for key, times in samples.items()})
     finalists = {
@@ -28,6 +32,7 @@ def race(entrants: Entrants, *, rounds: int, turn: float) -> dict[str, Any]:
     return {
         "seconds": {engine: seconds for engine, (seconds, _) in best.items()},
         "settings": {engine: setting for engine, (_, setting) in best.items() if setting},
+        "disturbed": disturbance.noticed(),
     }
 
 

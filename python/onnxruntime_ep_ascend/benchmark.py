@@ -23,7 +23,7 @@ from .rewrite.files import Progress, load_model, no_progress, save_model
 from .rewrite.fusion import fuse_model
 from .rewrite.graphs import DOMAIN
 from .running import run
-from .timing import time_in_turns
+from .timing import Disturbance, time_in_turns
 
 _TURN = 0.2
 _PROFILED_RUNS = 3
@@ -102,7 +102,10 @@ def bench(
         progress("Timing", 0, None)
         rounds = math.ceil(seconds / max(_TURN, *(contender.first_run for contender in contenders)) / len(contenders))
         calls = {contender: contender.call for contender in contenders}
+        disturbance = Disturbance()
         samples = time_in_turns(calls, rounds=max(rounds, 2), turn=min(_TURN, seconds / 4))
+        if disturbance.noticed():
+            notes.append("Something else was using the cores, so these times are too long and the ratio is unsure.")
         progress("Measuring memory and profiling", 0, None)
         ascend, *stock = (contender.measure(samples[contender], scratch) for contender in contenders)
 

@@ -11,6 +11,7 @@ Key = TypeVar("Key")
 Call = Callable[[], object]
 
 _LONGEST_SPIN = 0.25
+_TOLERATED_WAIT = 0.05
 
 
 def time_in_turns(calls: Mapping[Key, Call], *, rounds: int, turn: float) -> dict[Key, list[float]]:
@@ -24,6 +25,22 @@ def time_in_turns(calls: Mapping[Key, Call], *, rounds: int, turn: float) -> dic
             _wait_for_idle_threads()
             samples[key] += _take_turn(call, turn)
     return samples
+
+
+class Disturbance:
+    """Tells whether, since it was made, this thread has had to wait for a core that something else was using."""
+
+    def __init__(self) -> None:
+        self._start, self._waited = time.perf_counter(), _seconds_waited()
+
+    def noticed(self) -> bool:
+        return _seconds_waited() - self._waited > _TOLERATED_WAIT * (time.perf_counter() - self._start)
+
+
+def _seconds_waited() -> float:
+    with suppress(OSError):  # a kernel without scheduler statistics
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return 0
 
 
 def _take_turn(call: Call, turn: float) -> list[float]:
