@@ -177,9 +177,8 @@ __attribute__((noinline)) void run_group_columns(const Tile& tile) {
 
 template <class Weights, int kRows, int kVectors>
 void run_groups(const Tile& tile) {
-  // Two narrow halves with their totals in registers beat one tall and wide tile, except in float arithmetic, whose
-  // longer latency needs more sums in flight.
-  if constexpr (kRegisters == 32 && kRows > 4 && kVectors > 2 && std::is_same_v<typename Weights::Sum, Ints>) {
+  // Two narrow halves with their totals in registers beat one tall and wide tile.
+  if constexpr (kRegisters == 32 && kRows > 4 && kVectors > 2) {
     run_group_columns<Weights, kRows, 2>(tile);
     run_group_columns<Weights, kRows, kVectors - 2, 2>(tile);
   } else {
