@@ -2,7 +2,10 @@
 
 #include <cstring>
 
+#include "ops/cpu/codes.h"
+#include "ops/cpu/packed_rows.h"
 #include "ops/cpu/parallel.h"
+#include "ops/cpu/prefetch.h"
 #include "ops/cpu/tiling.h"
 
 namespace oea::cpu {
@@ -77,7 +80,8 @@ struct Strip {
 
 class Worker {
  public:
-  Worker(const Multiplication& job, const Bias& bias) : job_(job), bias_(bias), width_(job.kernels.panel) {
+  Worker(const Multiplication& job, const Bias& bias, const PackedRows& rows)
+      : job_(job), bias_(bias), rows_(rows), width_(job.kernels.panel) {
     if (&job.multiplier == &job.kernels.decoded) {
       decoded_ = scratch_.take<uint8_t>(job.plan.steps(), kStep * width_ * job.multiplier.row_element_bytes);
     }
@@ -102,7 +106,7 @@ class Worker {
       for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
         // The last two strips share what is left, so that neither is very short.
         strip.rows = left > 2 ? kTilesPerStrip * job_.multiplier.tile_rows : ceil_div(rows.end - row, left);
-        strip.packed_row = first_row + row;
+        strip.packed_row = first_row + row - rows_.first;
         strip.out_row = batch * batch_rows + row;
         job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
         job_.given_sums ? copy_sums(strip) : multiply(strip);
@@ -123,7 +127,7 @@ class Worker {
     if (decoded_)
       job_.kernels.decode_panel(panel, plan.steps(), weight.nibbles, weight.any_code, weight.codebook, decoded_);
     tile_.weights = (decoded_ ? decoded_ : panel) + 4 * strip.lane;
-    tile_.row_bytes = job_.rows.row_bytes;
+    tile_.row_bytes = rows_.row_bytes;
     tile_.codebook = &weight.codebook;
     tile_.sums_stride = width_;
     tile_.steps = plan.steps_of(plan.segments - 1);
@@ -143,25 +147,21 @@ class Worker {
   void widen_segment_parameters(const Strip& strip) {
     const Columns& columns = job_.columns;
     const int64_t count = job_.plan.segments * width_, start = strip.panel * count;
-    const auto fetch_next = [](const void* end, int64_t bytes) {
-      for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(static_cast<const char*>(end) + i, 0, 2);
-    };
     if (columns.segment_zeros) {
       job_.kernels.widen_zeros(columns.segment_zeros + start, count, columns.zero_shift, wide_zeros_);
       tile_.column_zeros = wide_zeros_ + strip.lane;
-      fetch_next(columns.segment_zeros + start + count, count);
+      prefetch_for_reading(columns.segment_zeros + start + count, count);
     }
     if (!columns.segment_scales) return;
     const int64_t bytes = bit_width(columns.segment_scale_type) / 8;
     const uint8_t* stored = columns.segment_scales + start * bytes;
     if (wide_scales_) job_.kernels.widen(columns.segment_scale_type, stored, count, nullptr, wide_scales_);
     tile_.column_scales = (wide_scales_ ? wide_scales_ : reinterpret_cast<const float*>(stored)) + strip.lane;
-    fetch_next(stored + count * bytes, count * bytes);
+    prefetch_for_reading(stored + count * bytes, count * bytes);
   }
 
   void multiply(const Strip& strip) {
-    const PackedRows& rows = job_.rows;
-    tile_.rows = rows.data + strip.packed_row * rows.row_bytes;
+    tile_.rows = rows_.data + strip.packed_row * rows_.row_bytes;
     tile_.sums = sums_;
 
     run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), prefetch_share_);
@@ -177,7 +177,6 @@ class Worker {
 
   void finish(const Strip& strip) {
     const Kernels& kernels = job_.kernels;
-    const PackedRows& rows = job_.rows;
     const Columns& columns = job_.columns;
     const int64_t row = strip.packed_row, column = per_column(strip), segments = job_.plan.segments;
     const Block in_place{strip.rows, strip.columns, sums_, width_, sums_, width_};
@@ -187,31 +186,31 @@ class Worker {
     if (job_.plan.integers && !job_.plan.segmented) {
       finish.from_integers = true;
       finish.to_integers = job_.product.out.type == Type::int32;
-      finish.row_terms = rows.terms + row;
+      finish.row_terms = rows_.terms + row;
       finish.column_zeros = advanced(columns.zeros, column);
-      finish.row_zeros = advanced(rows.zeros, row);
-      finish.one_row_zero = rows.one_zero;
+      finish.row_zeros = advanced(rows_.zeros, row);
+      finish.one_row_zero = rows_.one_zero;
       finish.column_sums = advanced(columns.sums, column);
       finish.column_bias = advanced(bias_.integers, strip.bias);
     }
-    const bool row_rests = rows.any_rest.load(std::memory_order_relaxed);
+    const bool row_rests = rows_.any_rest.load(std::memory_order_relaxed);
     if (row_rests || columns.scaled_rests) {
       if (finish.from_integers) kernels.finish(finish);
       finish = {};
       finish.block = in_place;
       if (row_rests) {
-        kernels.add_products(in_place, rows.scaled_rests + row * segments, columns.scaled_sums + per_segment(strip),
+        kernels.add_products(in_place, rows_.scaled_rests + row * segments, columns.scaled_sums + per_segment(strip),
                              segments);
       }
       if (columns.scaled_rests) {
-        kernels.add_products(in_place, rows.scaled_sums + row * segments, columns.scaled_rests + per_segment(strip),
+        kernels.add_products(in_place, rows_.scaled_sums + row * segments, columns.scaled_rests + per_segment(strip),
                              segments);
       }
     }
     finish.before = advanced(bias_.before, strip.bias);
     finish.column_scales = advanced(columns.scales, column);
     finish.between = advanced(columns.between, column);
-    finish.row_scales = advanced(rows.scales, row);
+    finish.row_scales = advanced(rows_.scales, row);
     finish.after = advanced(bias_.after, strip.bias);
 
     float* const direct = columns.out_offsets ? nullptr : job_.sink.direct(strip.out_row, strip.column);
@@ -223,6 +222,7 @@ class Worker {
 
   const Multiplication& job_;
   const Bias& bias_;
+  const PackedRows& rows_;
   const int64_t width_;
   Scratch scratch_;
   uint8_t* decoded_ = nullptr;
@@ -245,14 +245,32 @@ const Multiplier& multiplier_for(const Plan& plan, const PackedWeight& weight, i
 void Multiplication::run(Threads& threads) const {
   Scratch scratch;
   const Bias bias(*this, scratch);
+  const RowSource source{quantizer, quantizer ? nullptr : activation_codes(product, inputs, kernels, scratch)};
   // Batches that share their weight and bias are just more rows.
   const bool flat = product.x2.batch.count() == 1 && !bias.batch_stride;
-  const int64_t batches = flat ? 1 : product.batch.count(), batch_rows = flat ? rows.count : product.m;
-  const int threads_each = static_cast<int>(batches >= 4 * threads.count() ? 1 : threads.count());
-  const Partition partition({batch_rows, plan.n, plan.k, rows.row_bytes, kernels.lanes, kernels.panel}, threads_each);
+  const int64_t all_rows = product.x1.batch.count() * product.m;
+  const int64_t batches = flat ? 1 : product.batch.count(), batch_rows = flat ? all_rows : product.m;
+  const ProductSize size{batch_rows,    plan.n,       plan.k, plan.k * multiplier.row_element_bytes,
+                         kernels.lanes, kernels.panel};
+  const Partition partition(size, batches >= 4 * threads.count() ? 1 : threads.count());
   const int64_t blocks = partition.tasks();
+
+  // A task that has whole rows packs them itself, so they never leave its core.
+  if (flat && partition.columns(0).size() == plan.n) {
+    return parallel_for(threads, blocks, [&](int64_t block) {
+      Scratch own;
+      const Span span = partition.rows(block);
+      PackedRows rows(product, plan, columns, multiplier, inputs, span, kernels, own);
+      rows.fill(span, source);
+      Worker(*this, bias, rows).run(0, batch_rows, span, {0, plan.n});
+    });
+  }
+
+  PackedRows rows(product, plan, columns, multiplier, inputs, {0, all_rows}, kernels, scratch);
+  const bool cheap = !quantizer && plan.integers;
+  parallel_spans(threads, all_rows, cheap ? plan.k / 4 : plan.k, [&](Span span) { rows.fill(span, source); });
   const auto run_blocks = [&](Span span) {
-    Worker worker(*this, bias);
+    Worker worker(*this, bias, rows);
     for (int64_t i = span.begin; i < span.end; ++i) {
       worker.run(i / blocks, batch_rows, partition.rows(i % blocks), partition.columns(i % blocks));
     }

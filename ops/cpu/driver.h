@@ -1,7 +1,8 @@
 // The blocked driver: every mode's tiles, epilogue and threading.
 #pragma once
 
-#include "ops/cpu/packed_rows.h"
+#include "ops/cpu/columns.h"
+#include "ops/cpu/quantizer.h"
 #include "ops/cpu/sink.h"
 
 namespace oea::cpu {
@@ -15,9 +16,9 @@ struct Multiplication {
   const PackedWeight& weight;
   const Columns& columns;
   const Multiplier& multiplier;
-  const PackedRows& rows;
   Inputs inputs;
-  const int32_t* given_sums;  // they take the place of the tiles
+  const Quantizer* quantizer;  // it takes the place of x1
+  const int32_t* given_sums;   // they take the place of the tiles
   const Sink& sink;
   const Kernels& kernels;
 

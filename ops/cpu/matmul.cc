@@ -1,6 +1,5 @@
 #include "ops/cpu/matmul.h"
 
-#include "ops/cpu/codes.h"
 #include "ops/cpu/driver.h"
 #include "ops/spec/group.h"
 
@@ -36,20 +35,7 @@ void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const Quantizer
   const Columns& columns = columns_ ? *columns_ : fed_columns.emplace(product, plan, weight, inputs, kernels_, scratch);
   const int64_t rows_per_weight = product.batch.count() / product.x2.batch.count() * product.m;
   const Multiplier& multiplier = multiplier_for(plan, weight, rows_per_weight, kernels_);
-
-  PackedRows rows(product, plan, columns, multiplier, inputs, kernels_, scratch);
-  const uint8_t* codes = quantizer ? nullptr : activation_codes(product, inputs, kernels_, scratch);
-  const bool cheap = !quantizer && plan.integers;
-  parallel_spans(threads, rows.count, cheap ? plan.k / 4 : plan.k, [&](Span span) {
-    Scratch own;
-    const PackedRows::Buffers packing = rows.take_buffers(own);
-    const Quantizer::Buffers quantizing = quantizer ? quantizer->take_buffers(own) : Quantizer::Buffers{};
-    for (int64_t row = span.begin; row < span.end; ++row) {
-      if (quantizer) quantizer->encode_row(row, quantizing, packing.codes);
-      rows.pack(row, quantizer ? packing.codes : codes + row * plan.k, packing);
-    }
-  });
-  Multiplication{product, plan, weight, columns, multiplier, rows, inputs, sums, sink, kernels_}.run(threads);
+  Multiplication{product, plan, weight, columns, multiplier, inputs, quantizer, sums, sink, kernels_}.run(threads);
 }
 
 }  // namespace oea::cpu

@@ -3,12 +3,13 @@
 #include <cstring>
 
 #include "ops/cpu/codes.h"
+#include "ops/cpu/prefetch.h"
 
 namespace oea::cpu {
 
 PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const Columns& columns,
-                       const Multiplier& multiplier, Inputs inputs, const Kernels& kernels, Arena& arena)
-    : count(product.x1.batch.count() * product.m),
+                       const Multiplier& multiplier, Inputs inputs, Span rows, const Kernels& kernels, Arena& arena)
+    : first(rows.begin),
 
       product_(product),
       plan_(plan),
@@ -21,6 +22,7 @@ PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const 
       zero_point_(product.x1.zero_point, inputs, 0) {
   row_bytes = round_up(plan.segments * header_bytes_ + plan.steps() * kStep * multiplier.row_element_bytes, 64);
   if (row_bytes % 2048 == 0) row_bytes += 64;  // or a tile's rows would crowd the same cache sets
+  const int64_t count = rows.size();
   data = arena.take<uint8_t>(count, row_bytes);
   if (product.x1.scale && !plan.scales_segments(product.x1)) scales = arena.take<float>(count);
 
@@ -42,16 +44,24 @@ void PackedRows::read_segments(const GridReader& grid, int64_t batch, int64_t li
   }
 }
 
-PackedRows::Buffers PackedRows::take_buffers(Arena& arena) const {
-  const Buffers buffers{arena.take<uint8_t>(plan_.k), arena.take<int32_t>(plan_.segments),
-                        arena.take<float>(plan_.segments)};
+void PackedRows::fill(Span rows, const RowSource& source) {
+  Scratch scratch;
+  const Buffers buffers{scratch.take<uint8_t>(plan_.k), scratch.take<int32_t>(plan_.segments),
+                        scratch.take<float>(plan_.segments)};
   std::fill_n(buffers.sums, plan_.segments, 0);
   std::fill_n(buffers.scales, plan_.segments, 1.f);
-  return buffers;
+  const Quantizer::Buffers quantizing =
+      source.quantizer ? source.quantizer->take_buffers(scratch) : Quantizer::Buffers{};
+  int64_t batch = rows.begin / product_.m, line = rows.begin % product_.m;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    prefetch_for_writing(data + (row - first) * row_bytes, row_bytes);
+    if (source.quantizer) source.quantizer->encode_row(row, quantizing, buffers.codes);
+    pack(row - first, batch, line, source.quantizer ? buffers.codes : source.codes + row * plan_.k, buffers);
+    if (++line == product_.m) line = 0, ++batch;
+  }
 }
 
-void PackedRows::pack(int64_t row, const uint8_t* codes, const Buffers& buffers) {
-  const int64_t batch = row / product_.m, line = row % product_.m;
+void PackedRows::pack(int64_t row, int64_t batch, int64_t line, const uint8_t* codes, const Buffers& buffers) {
   const Type format = product_.x1.format;
   if (scales) scales[row] = static_cast<float>(scale_.at(batch, line));
   if (plan_.scales_segments(product_.x1)) read_segments(scale_, batch, line, buffers.scales);

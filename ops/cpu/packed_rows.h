@@ -5,27 +5,26 @@
 
 #include "ops/cpu/columns.h"
 #include "ops/cpu/grid_reader.h"
+#include "ops/cpu/quantizer.h"
 
 namespace oea::cpu {
 
+// One of the two is null.
+struct RowSource {
+  const Quantizer* quantizer;
+  const uint8_t* codes;  // [row][k]
+};
+
 class PackedRows {
  public:
+  // Makes room for these rows of x1, counted through its batches.
   PackedRows(const MatmulDescriptor& product, const Plan& plan, const Columns& columns, const Multiplier& multiplier,
-             Inputs inputs, const Kernels& kernels, Arena& arena);
+             Inputs inputs, Span rows, const Kernels& kernels, Arena& arena);
 
-  // One task's memory.
-  struct Buffers {
-    uint8_t* codes;
-    int32_t* sums;
-    float* scales;
-  };
-  Buffers take_buffers(Arena& arena) const;
+  // Quantizes and packs in one pass. Threads may fill different rows at once.
+  void fill(Span rows, const RowSource& source);
 
-  // Takes a row's codes, which may be the buffers', once its scales and zero points are in their tensors. Threads
-  // may pack different rows at once.
-  void pack(int64_t row, const uint8_t* codes, const Buffers& buffers);
-
-  int64_t count, row_bytes;
+  int64_t first, row_bytes;  // the arrays start at row `first`
   uint8_t* data;
 
   // An array is null where it would change nothing.
@@ -40,6 +39,13 @@ class PackedRows {
   std::atomic<bool> any_rest{false};
 
  private:
+  struct Buffers {
+    uint8_t* codes;
+    int32_t* sums;
+    float* scales;
+  };
+
+  void pack(int64_t row, int64_t batch, int64_t line, const uint8_t* codes, const Buffers& buffers);
   void read_segments(const GridReader& grid, int64_t batch, int64_t line, float* to) const;
   void account_for_zero_points(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
 

@@ -12,10 +12,12 @@ namespace {
 // Less than about two microseconds of work does not pay for handing it over.
 constexpr double kLeastPassElements = 6144;
 constexpr double kLeastMultiplications = 1 << 20;
-// Fetching a weight costs about as much as multiplying it with this many rows.
-constexpr int64_t kFetchRows = 8;
+// Fetching a weight takes as long as multiplying it with this many rows, and the two overlap.
+constexpr int64_t kFetchRows = 20;
+// Passing a row from core to core, as a cut along the columns does, costs as much as this many columns.
+constexpr int64_t kSharingColumns = 128;
 // A block's activations stay in L2 while the panels pass by.
-constexpr int64_t kBlockBytes = 384 << 10, kLeastBlockRows = 48;
+constexpr int64_t kBlockBytes = 384 << 10, kLeastBlockRows = 48, kMostBlockRows = 256;
 // Spare tasks let a fast thread take over from a slow one.
 constexpr int64_t kTasksPerThread = 4;
 
@@ -33,9 +35,10 @@ int64_t pass_tasks(int64_t items, int64_t elements, int threads) {
 
 Partition::Partition(const ProductSize& size, int threads)
     : rows_(size.rows), columns_(size.columns), column_unit_(size.panel) {
-  const double work = static_cast<double>(rows_ + kFetchRows) * static_cast<double>(columns_) * size.k;
+  const double work = static_cast<double>(rows_ + kFetchRows / 2) * static_cast<double>(columns_) * size.k;
   const int64_t workers = useful_tasks(work, kLeastMultiplications, std::max(threads, 1));
-  const int64_t tallest = std::max(kLeastBlockRows, kBlockBytes / std::max<int64_t>(size.row_bytes, 1));
+  const int64_t tallest =
+      std::clamp(kBlockBytes / std::max<int64_t>(size.row_bytes, 1), kLeastBlockRows, kMostBlockRows);
   const int64_t fewest_row_parts = row_parts_ = ceil_div(rows_, tallest);
   if (workers == 1) return;
 
@@ -44,9 +47,10 @@ Partition::Partition(const ProductSize& size, int threads)
   const auto consider = [&](int64_t row_parts, int64_t column_parts, int64_t unit, double handicap) {
     const int64_t units = ceil_div(columns_, unit);
     column_parts = std::min(column_parts, units);
-    const double time = static_cast<double>(ceil_div(row_parts * column_parts, workers)) *
-                        static_cast<double>(ceil_div(rows_, row_parts) + kFetchRows) *
-                        static_cast<double>(std::min(columns_, ceil_div(units, column_parts) * unit)) * handicap;
+    const int64_t rows = ceil_div(rows_, row_parts), columns = std::min(columns_, ceil_div(units, column_parts) * unit);
+    const int64_t task = (std::max(rows, kFetchRows) + 2) * columns + (column_parts > 1 ? rows * kSharingColumns : 0);
+    const double time =
+        static_cast<double>(ceil_div(row_parts * column_parts, workers)) * static_cast<double>(task) * handicap;
     if (time >= best) return;
     best = time;
     row_parts_ = row_parts, column_parts_ = column_parts, column_unit_ = unit;
@@ -56,11 +60,6 @@ Partition::Partition(const ProductSize& size, int threads)
     const int64_t column_parts = workers / std::gcd(row_parts, workers);
     consider(row_parts, column_parts, size.panel, 1);
     consider(row_parts, column_parts, size.lanes, 1.05);  // narrow tiles are slower
-  }
-  const int64_t column_parts = column_parts_;
-  const int64_t splits = useful_tasks(work / static_cast<double>(tasks()), 8 * kLeastMultiplications, kTasksPerThread);
-  for (int64_t split = 2; split <= splits; ++split) {
-    consider(row_parts_, column_parts * split, column_unit_, 1 - 0.02 * static_cast<double>(split));
   }
 }
 

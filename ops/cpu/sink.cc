@@ -1,5 +1,7 @@
 #include "ops/cpu/sink.h"
 
+#include "ops/cpu/prefetch.h"
+
 namespace oea::cpu {
 namespace {
 
@@ -79,16 +81,16 @@ void Sink::write(Block block, int64_t row, int64_t column) const {
 }
 
 void Sink::prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
-  const auto fetch = [&](const void* data, int64_t width, int64_t bytes) {
+  const auto each_row = [&](auto* data, int64_t width, int64_t bytes, auto fetch) {
     const int halved = width != width_;
-    const char* start = static_cast<const char*>(data) + (row * width + (column >> halved)) * bytes;
-    for (int64_t r = 0; r < rows; ++r, start += width * bytes) {
-      for (int64_t i = 0; i < (columns >> halved) * bytes; i += 64) __builtin_prefetch(start + i, 0, 2);
-    }
+    for (int64_t r = row; r < row + rows; ++r)
+      fetch(data + (r * width + (column >> halved)) * bytes, (columns >> halved) * bytes);
   };
-  fetch(out_, out_width_, out_bytes_);
+  each_row(static_cast<char*>(out_), out_width_, out_bytes_, prefetch_for_writing);
   for (int i = 0; i < count_; ++i) {
-    if (steps_[i].first.row_stride) fetch(steps_[i].first.data, steps_[i].first.row_stride, 4);
+    const Operand& operand = steps_[i].first;
+    if (operand.row_stride)
+      each_row(static_cast<const char*>(operand.data), operand.row_stride, 4, prefetch_for_reading);
   }
 }
 
