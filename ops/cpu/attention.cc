@@ -6,7 +6,7 @@
 
 #include "ops/cpu/head_matrix.h"
 #include "ops/cpu/parallel.h"
-#include "ops/cpu/sink.h"
+#include "ops/cpu/prefetch.h"
 
 namespace oea::cpu {
 namespace {
@@ -126,7 +126,7 @@ class HeadWorker {
         scores_(scratch_.take<float>(most_rows_, stride_)),
         mask_rows_(scratch_.take<float>(most_rows_, stride_)),
         rows_(scratch_.take<float>(most_rows_, padded_size_)),
-        totals_(scratch_.take<float>(most_rows_)) {}
+        factors_(scratch_.take<float>(most_rows_)) {}
 
   // Part `part` of the queries that read one head's keys. Parts take turns, since causal rows grow longer.
   void run(int64_t batch, int64_t kv_head, int64_t part, int64_t parts) {
@@ -148,15 +148,15 @@ class HeadWorker {
     const int64_t live = live_keys(q, mask);
     const int64_t out_width = p_.op.heads * size_;
     float* const out = p_.out + (q.batch * p_.call.queries + q.position) * out_width + q.head * size_;
-    const Block result{q.count, size_, rows_, padded_size_, out, q.across_heads ? size_ : out_width};
-    const Block scores{q.count, live, scores_, stride_, scores_, stride_};
+    prefetch_for(q, out);
 
-    key_matrix_.multiply(query_rows(q), false, q.count, size_, live, scores_, stride_);
-    Softmax softmax{scores_, q.count, live, stride_, p_.op.scale, mask.data, mask.stride, totals_};
+    Pass scores = key_matrix_.multiply(query_rows(q), false, q.count, size_, live, scores_, stride_);
+    Softmax softmax{scores_, q.count, live, stride_, p_.op.scale, mask.data, mask.stride, factors_};
     const std::vector<Step>& score_steps = p_.op.score_steps;
-    if (score_steps.size() != 1 || score_steps[0].kind != Step::mask || (p_.op.causal && !(softmax.scale > 0))) {
-      if (softmax.scale != 1) kernels_.step(Step::mul, scores, {&p_.op.scale, Type::float32, 0, true}, {});
-      apply(score_steps, scores, mask);
+    const bool only_mask = score_steps.size() == 1 && score_steps[0].kind == Step::mask;
+    if (p_.quantized() || !only_mask || (p_.op.causal && !(softmax.scale > 0))) {
+      bind(scores, score_steps.data(), score_steps.size(), mask, p_.op.scale != 1);
+      kernels_.run_pass(scores);
       softmax.scale = 1;
       softmax.mask = nullptr;
     }
@@ -165,53 +165,72 @@ class HeadWorker {
     }
     kernels_.softmax(softmax);
 
-    if (p_.op.probability_steps.empty()) {
-      mix_floats(q.count, live);
-      return kernels_.divide_rows(result, totals_);
-    }
-    kernels_.divide_rows(scores, totals_);
-    // A step may make something of the zeros that hidden keys get.
-    for (int64_t r = 0; r < q.count; ++r) std::fill(scores_ + r * stride_ + live, scores_ + r * stride_ + keys_, 0.f);
-    const Block probabilities{q.count, keys_, scores_, stride_, scores_, stride_};
-    if (integer_probabilities_) {
-      mix_integers(probabilities);
-    } else {
-      apply(p_.op.probability_steps, probabilities, {});
-      mix_floats(q.count, keys_);
-    }
-    kernels_.copy(result);
+    Pass result = p_.op.probability_steps.empty() ? mix(q.count, live) : mix_after_steps(q.count, live);
+    if (p_.op.probability_steps.empty()) result.row_scales = factors_;
+    result.to = out, result.to_stride = q.across_heads ? size_ : out_width;
+    kernels_.run_pass(result);
   }
 
-  void mix_floats(int64_t rows, int64_t live) {
+  Pass mix(int64_t rows, int64_t live) {
     for (int64_t r = 0; live % kStep && r < rows; ++r) std::fill_n(scores_ + r * stride_ + live, kStep, 0.f);
-    value_matrix_.multiply({reinterpret_cast<const uint8_t*>(scores_), 4 * stride_}, false, rows, live, size_, rows_,
-                           padded_size_);
+    return value_matrix_.multiply({reinterpret_cast<const uint8_t*>(scores_), 4 * stride_}, false, rows, live, size_,
+                                  rows_, padded_size_);
   }
 
-  void mix_integers(const Block& probabilities) {
+  Pass mix_after_steps(int64_t rows, int64_t live) {
+    // A step may make something of the zeros that hidden keys get.
+    for (int64_t r = 0; r < rows; ++r) std::fill(scores_ + r * stride_ + live, scores_ + r * stride_ + keys_, 0.f);
     const std::vector<Step>& steps = p_.op.probability_steps;
-    const Tensor& zero = p_.inputs[steps[0].operand + 1];
-    apply(steps[0], probabilities, {});
-    uint8_t* const codes = reinterpret_cast<uint8_t*>(mask_rows_);
-    for (int64_t r = 0; r < probabilities.rows; ++r)
-      kernels_.narrow(zero.type, scores_ + r * stride_, keys_, codes + r * stride_);
-    const bool is_unsigned = zero.type == Type::uint8;
-    const Rows left{codes, stride_, true, *p_.inputs[steps[1].operand].as<float>(),
-                    is_unsigned ? *zero.as<uint8_t>() : *zero.as<int8_t>()};
-    value_matrix_.multiply(left, is_unsigned, probabilities.rows, keys_, size_, rows_, padded_size_);
-  }
-
-  void apply(const Step& step, const Block& block, const Mask& mask) const {
-    if (step.kind != Step::mask) {
-      const auto scalar = [&](int slot) { return Operand{p_.inputs[slot].data, p_.inputs[slot].type, 0, true}; };
-      kernels_.step(step.kind, block, scalar(step.operand), scalar(step.operand + 1));
-    } else if (mask.data) {
-      kernels_.step(step.kind, block, {mask.data, Type::float32, mask.stride, false}, {});
+    Pass probabilities{rows, keys_, scores_, Type::float32, stride_, scores_, Type::float32, stride_};
+    probabilities.row_scales = factors_;
+    bind(probabilities, steps.data(), integer_probabilities_ ? 1 : steps.size(), {}, false);
+    if (!integer_probabilities_) {
+      kernels_.run_pass(probabilities);
+      return mix(rows, keys_);
     }
+    const Tensor& zero = p_.inputs[steps[0].operand + 1];
+    probabilities.to = mask_rows_, probabilities.to_type = zero.type;
+    kernels_.run_pass(probabilities);
+    const bool is_unsigned = zero.type == Type::uint8;
+    const Rows codes{reinterpret_cast<const uint8_t*>(mask_rows_), stride_, true,
+                     *p_.inputs[steps[1].operand].as<float>(), is_unsigned ? *zero.as<uint8_t>() : *zero.as<int8_t>()};
+    return value_matrix_.multiply(codes, is_unsigned, rows, keys_, size_, rows_, padded_size_);
   }
 
-  void apply(const std::vector<Step>& steps, const Block& block, const Mask& mask) const {
-    for (const Step& step : steps) apply(step, block, mask);
+  void bind(Pass& pass, const Step* steps, size_t count, const Mask& mask, bool scale_first) {
+    const auto scalar = [&](int slot) { return Operand{p_.inputs[slot].data, p_.inputs[slot].type, 0, true}; };
+    BoundStep* end = steps_;
+    if (scale_first) *end++ = {Step::mul, {&p_.op.scale, Type::float32, 0, true}, {}};
+    for (const Step* step = steps; step != steps + count; ++step) {
+      if (step->kind != Step::mask) {
+        *end++ = {step->kind, scalar(step->operand), scalar(step->operand + 1)};
+      } else if (mask.data) {
+        *end++ = {Step::mask, {mask.data, Type::float32, mask.stride, false}, {}};
+      }
+    }
+    pass.steps = steps_, pass.step_count = end - steps_;
+  }
+
+  // A head's values lie in short stretches far apart, which the processor does not foresee. So each set of queries
+  // fetches its output, the next queries, and its share of the next head.
+  void prefetch_for(const Queries& q, float* out) const {
+    if (p_.call.queries <= most_rows_) return;
+    const int64_t bytes = size_ * (p_.quantized() ? 1 : 4), queries = p_.call.queries;
+    for (int64_t r = 0; r < q.count; ++r) prefetch_for_writing(out + r * p_.op.heads * size_, 4 * size_);
+    const auto fetch = [&](const Rows& rows, int64_t begin, int64_t end) {
+      for (int64_t r = begin; r < end; ++r) prefetch_for_reading(rows.data + r * rows.stride_bytes, bytes);
+    };
+    const int64_t next = q.position + q.count, next_head = (q.head + 1) % p_.op.heads,
+                  next_batch = q.batch + !next_head;
+    if (next < queries)
+      fetch(p_.projected(Attention::kQuery, q.batch, q.head), next, std::min(queries, next + most_rows_));
+    if (next_batch == p_.call.batch) return;
+    if (next == queries)
+      fetch(p_.projected(Attention::kQuery, next_batch, next_head), 0, std::min(queries, most_rows_));
+    if (next_head % p_.group()) return;
+    for (const int slot : {Attention::kKey, Attention::kValue}) {
+      fetch(p_.whole(slot, next_batch, next_head / p_.group()), keys_ * q.position / queries, keys_ * next / queries);
+    }
   }
 
   // In place where the tiles can read them so.
@@ -287,7 +306,8 @@ class HeadWorker {
   const bool integer_probabilities_;
   Scratch scratch_;
   HeadMatrix key_matrix_, value_matrix_;
-  float *scores_, *mask_rows_, *rows_, *totals_;
+  float *scores_, *mask_rows_, *rows_, *factors_;
+  BoundStep steps_[kMaxSteps + 1];
 };
 
 }  // namespace

@@ -55,7 +55,7 @@ const uint8_t* scaled_to_fp8(const uint8_t* codes, const MatmulDescriptor& produ
                         code_values(product.x2.format));
     kernels.widen(Type::float32, values, length, factors, values);
     if (scale_type == Type::float16 || scale_type == Type::bfloat16) {
-      kernels.narrow(scale_type, values, length, halves);
+      kernels.run_pass({1, length, values, Type::float32, 0, halves, scale_type, 0});
       kernels.widen(scale_type, halves, length, nullptr, values);
     }
     uint8_t* const to = rounded + row * length;

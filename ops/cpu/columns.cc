@@ -10,16 +10,14 @@ namespace {
 
 // The values came from this type, so nothing is rounded.
 void store_scales(const float* values, int count, Type type, const Kernels& kernels, uint8_t* to) {
-  if (type == Type::float32) {
-    std::memcpy(to, values, count * sizeof(float));
-  } else if (type == Type::float8_e8m0fnu) {
+  if (type == Type::float8_e8m0fnu) {
     for (int i = 0; i < count; ++i) {
       uint32_t bits;
       std::memcpy(&bits, values + i, sizeof bits);
       to[i] = static_cast<uint8_t>(bits >> 23);
     }
   } else {
-    kernels.narrow(type, values, count, to);
+    kernels.run_pass({1, count, values, Type::float32, 0, to, type, 0});
   }
 }
 

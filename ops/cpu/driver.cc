@@ -12,7 +12,7 @@ namespace oea::cpu {
 namespace {
 
 // The sums of this many tiles go through the epilogue together.
-constexpr int64_t kTilesPerStrip = 2;
+constexpr int64_t kTilesPerStrip = 3;
 // With one tile to a panel, weights are fetched this far ahead of their use.
 constexpr int64_t kPrefetchDistance = 4096;
 
@@ -105,7 +105,10 @@ class Worker {
       if (!job_.given_sums) start_panel(strip, tiles);
       for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
         // The last two strips share what is left, so that neither is very short.
-        strip.rows = left > 2 ? kTilesPerStrip * job_.multiplier.tile_rows : ceil_div(rows.end - row, left);
+        const int64_t height = job_.multiplier.tile_rows, remaining = rows.end - row;
+        strip.rows = left > 2    ? kTilesPerStrip * height
+                     : left == 2 ? ceil_div(remaining, height) / 2 * height
+                                 : remaining;
         strip.packed_row = first_row + row - rows_.first;
         strip.out_row = batch * batch_rows + row;
         job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
@@ -176,54 +179,54 @@ class Worker {
   }
 
   void finish(const Strip& strip) {
-    const Kernels& kernels = job_.kernels;
     const Columns& columns = job_.columns;
-    const int64_t row = strip.packed_row, column = per_column(strip), segments = job_.plan.segments;
-    const Block in_place{strip.rows, strip.columns, sums_, width_, sums_, width_};
-
-    Finish finish{};
-    finish.block = in_place;
-    if (job_.plan.integers && !job_.plan.segmented) {
-      finish.from_integers = true;
-      finish.to_integers = job_.product.out.type == Type::int32;
-      finish.row_terms = rows_.terms + row;
-      finish.column_zeros = advanced(columns.zeros, column);
-      finish.row_zeros = advanced(rows_.zeros, row);
-      finish.one_row_zero = rows_.one_zero;
-      finish.column_sums = advanced(columns.sums, column);
-      finish.column_bias = advanced(bias_.integers, strip.bias);
+    const int64_t row = strip.packed_row, column = per_column(strip);
+    const bool integers = job_.plan.integers && !job_.plan.segmented;
+    pass_.rows = strip.rows, pass_.columns = strip.columns;
+    pass_.from_type = integers ? Type::int32 : Type::float32;
+    if (integers) {
+      pass_.row_terms = rows_.terms + row;
+      pass_.column_zeros = advanced(columns.zeros, column);
+      pass_.row_zeros = advanced(rows_.zeros, row);
+      pass_.one_row_zero = rows_.one_zero;
+      pass_.column_sums = advanced(columns.sums, column);
+      pass_.column_bias = advanced(bias_.integers, strip.bias);
     }
-    const bool row_rests = rows_.any_rest.load(std::memory_order_relaxed);
-    if (row_rests || columns.scaled_rests) {
-      if (finish.from_integers) kernels.finish(finish);
-      finish = {};
-      finish.block = in_place;
-      if (row_rests) {
-        kernels.add_products(in_place, rows_.scaled_rests + row * segments, columns.scaled_sums + per_segment(strip),
-                             segments);
-      }
-      if (columns.scaled_rests) {
-        kernels.add_products(in_place, rows_.scaled_sums + row * segments, columns.scaled_rests + per_segment(strip),
-                             segments);
-      }
-    }
-    finish.before = advanced(bias_.before, strip.bias);
-    finish.column_scales = advanced(columns.scales, column);
-    finish.between = advanced(columns.between, column);
-    finish.row_scales = advanced(rows_.scales, row);
-    finish.after = advanced(bias_.after, strip.bias);
+    if (any_row_rest_ || columns.scaled_rests) subtract_rests(strip);
+    pass_.before = advanced(bias_.before, strip.bias);
+    pass_.column_scales = advanced(columns.scales, column);
+    pass_.between = advanced(columns.between, column);
+    pass_.row_scales = advanced(rows_.scales, row);
+    pass_.after = advanced(bias_.after, strip.bias);
+    pass_.out_offsets = advanced(columns.out_offsets, column);
+    job_.sink.receive(pass_, strip.out_row, strip.column);
+    job_.kernels.run_pass(pass_);
+  }
 
-    float* const direct = columns.out_offsets ? nullptr : job_.sink.direct(strip.out_row, strip.column);
-    if (direct) finish.block.to = direct, finish.block.to_stride = job_.sink.out_width();
-    kernels.finish(finish);
-    if (columns.out_offsets) kernels.offset_output(in_place, columns.out_offsets + column);
-    if (!direct) job_.sink.write(in_place, strip.out_row, strip.column);
+  // The parts of the zero points that integer arithmetic did not take.
+  void subtract_rests(const Strip& strip) {
+    if (pass_.from_type == Type::int32) {
+      Pass to_floats = pass_;
+      to_floats.before = to_floats.column_scales = to_floats.between = to_floats.row_scales = to_floats.after = nullptr;
+      to_floats.to = sums_, to_floats.to_type = Type::float32, to_floats.to_stride = width_;
+      to_floats.step_count = 0;
+      job_.kernels.run_pass(to_floats);
+      pass_.from_type = Type::float32;
+    }
+    const int64_t segments = job_.plan.segments;
+    const auto add = [&](const float* of_rows, const float* of_columns) {
+      job_.kernels.add_products(sums_, strip.rows, strip.columns, of_rows + strip.packed_row * segments,
+                                of_columns + per_segment(strip), segments);
+    };
+    if (any_row_rest_) add(rows_.scaled_rests, job_.columns.scaled_sums);
+    if (job_.columns.scaled_rests) add(rows_.scaled_sums, job_.columns.scaled_rests);
   }
 
   const Multiplication& job_;
   const Bias& bias_;
   const PackedRows& rows_;
   const int64_t width_;
+  const bool any_row_rest_ = rows_.any_rest;
   Scratch scratch_;
   uint8_t* decoded_ = nullptr;
   int32_t* wide_zeros_ = nullptr;
@@ -231,6 +234,7 @@ class Worker {
   Tile tile_{};
   int64_t prefetch_share_ = 0;
   alignas(64) float sums_[kTilesPerStrip * kMaxTileRows * kMaxPanel];
+  Pass pass_{0, 0, sums_, Type::none, width_, nullptr, Type::none, 0};
 };
 
 }  // namespace

@@ -5,35 +5,32 @@
 #include "ops/cpu/arena.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sink.h"
+#include "ops/spec/group.h"
 
 namespace oea::cpu {
 namespace {
 
-constexpr int64_t kBlockElements = 2048;
-
 int64_t width_of(const Shape& shape) { return shape.rank() ? shape[-1] : 1; }
 
 void pour(const Tensor& x, const Sink& sink, int64_t steps, const Kernels& kernels, Threads& threads) {
-  const int64_t width = width_of(x.shape), rows = x.shape.count() / width;
-  const int64_t block_columns = std::min(width, kBlockElements), block_rows = kBlockElements / block_columns;
-  const int64_t across = ceil_div(width, block_columns);
-  parallel_spans(threads, ceil_div(rows, block_rows) * across, kBlockElements * (steps + 1) / 2, [&](Span blocks) {
-    alignas(64) float work[kBlockElements];
-    for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-      const int64_t row = i / across * block_rows, column = i % across * block_columns, start = row * width + column;
-      Block block{std::min(block_rows, rows - row),
-                  std::min(block_columns, width - column),
-                  work,
-                  block_columns,
-                  work,
-                  block_columns};
-      if (x.type == Type::float32) {
-        block.from = x.as<float>() + start;
-      } else {
-        kernels.widen(x.type, x.as<uint8_t>() + start, block.rows * block.columns, nullptr, work);
-      }
-      sink.write(block, row, column);
-    }
+  const int64_t width = width_of(x.shape), rows = x.shape.count() / width, bytes = bit_width(x.type) / 8;
+  const auto run = [&](Span down, Span across) {
+    Pass pass{down.size(),
+              across.size(),
+              x.as<uint8_t>() + (down.begin * width + across.begin) * bytes,
+              x.type,
+              width,
+              nullptr,
+              Type::none,
+              0};
+    sink.receive(pass, down.begin, across.begin);
+    kernels.run_pass(pass);
+  };
+  if (rows >= 4 * threads.count()) {
+    return parallel_spans(threads, rows, width * (steps + 1) / 2, [&](Span down) { run(down, {0, width}); });
+  }
+  parallel_spans(threads, ceil_div(width, kMaxPanel), rows * kMaxPanel * (steps + 1) / 2, [&](Span panels) {
+    run({0, rows}, {panels.begin * kMaxPanel, std::min(width, panels.end * kMaxPanel)});
   });
 }
 
@@ -68,7 +65,7 @@ void run_step_by_step(const Elementwise& op, Inputs inputs, const Tensor& out, c
     Shape shape = value.shape;
     if (step && step->kind == Step::swiglu) shape[-1] /= 2;
     float* const data = scratch.take<float>(shape.count());
-    Sink sink(kernels, data, Type::float32, width_of(value.shape));
+    Sink sink(data, Type::float32, width_of(value.shape));
     if (step) sink.add(*step, operands);
     pour(value, sink, 1, kernels, threads);
     value = {Type::float32, shape, data};
@@ -85,7 +82,49 @@ void run_step_by_step(const Elementwise& op, Inputs inputs, const Tensor& out, c
     const Step alone{step.kind, 0};
     apply(&alone, {&operand, 1});
   }
-  pour(value, Sink(kernels, const_cast<void*>(out.data), out.type, width_of(value.shape)), 0, kernels, threads);
+  pour(value, Sink(const_cast<void*>(out.data), out.type, width_of(value.shape)), 0, kernels, threads);
+}
+
+void run_in_one_pass(const Elementwise& op, Inputs inputs, const Tensor& out, const Kernels& kernels,
+                     Threads& threads) {
+  Sink sink(const_cast<void*>(out.data), out.type, width_of(inputs[0].shape));
+  for (const Step& step : op.steps) sink.add(step, inputs);
+  pour(inputs[0], sink, static_cast<int64_t>(op.steps.size()), kernels, threads);
+}
+
+// One pass for each index of the first axis, if that is enough: as for position embeddings beside a batch.
+bool run_by_batch(const Elementwise& op, Inputs inputs, const Tensor& out, const Kernels& kernels, Threads& threads) {
+  const int rank = out.shape.rank();
+  if (rank < 2 || inputs[0].shape.rank() != rank || inputs[0].shape[0] != out.shape[0]) return false;
+  const auto slice = [&](Tensor tensor, int64_t batch) {
+    if (tensor.shape.rank() < rank || tensor.shape[0] == 1) return tensor;
+    tensor.shape[0] = 1;
+    tensor.data = tensor.as<uint8_t>() + batch * tensor.bytes();
+    return tensor;
+  };
+  const auto slice_inputs = [&](int64_t batch, Arena& arena) {
+    Tensor* const sliced = arena.take<Tensor>(inputs.size());
+    for (int slot = 0; slot < inputs.size(); ++slot) new (sliced + slot) Tensor(slice(inputs[slot], batch));
+    return Inputs(sliced, inputs.size());
+  };
+  Scratch scratch;
+  const Inputs first = slice_inputs(0, scratch);
+  if (!Sink::takes(op, first, first[0].shape)) return false;
+  const auto run_batches = [&](Span batches, Threads& workers) {
+    for (int64_t batch = batches.begin; batch < batches.end; ++batch) {
+      Scratch own;
+      run_in_one_pass(op, slice_inputs(batch, own), slice(out, batch), kernels, workers);
+    }
+  };
+  if (out.shape[0] < threads.count()) {
+    run_batches({0, out.shape[0]}, threads);
+    return true;
+  }
+  parallel_spans(threads, out.shape[0], first[0].shape.count(), [&](Span batches) {
+    CallerOnly caller;
+    run_batches(batches, caller);
+  });
+  return true;
 }
 
 }  // namespace
@@ -93,11 +132,8 @@ void run_step_by_step(const Elementwise& op, Inputs inputs, const Tensor& out, c
 void run_elementwise(const Elementwise& op, Inputs inputs, const Tensor& out, const Kernels& kernels,
                      Threads& threads) {
   if (!out.shape.count()) return;
-  const Tensor& x = inputs[0];
-  if (!Sink::takes(op, inputs, x.shape)) return run_step_by_step(op, inputs, out, kernels, threads);
-  Sink sink(kernels, const_cast<void*>(out.data), out.type, width_of(x.shape));
-  for (const Step& step : op.steps) sink.add(step, inputs);
-  pour(x, sink, static_cast<int64_t>(op.steps.size()), kernels, threads);
+  if (Sink::takes(op, inputs, inputs[0].shape)) return run_in_one_pass(op, inputs, out, kernels, threads);
+  if (!run_by_batch(op, inputs, out, kernels, threads)) run_step_by_step(op, inputs, out, kernels, threads);
 }
 
 }  // namespace oea::cpu

@@ -45,18 +45,19 @@ void HeadMatrix::pack_rows(const Rows& values) {
     // Zeros wherever the tiles read and no value goes.
     float* const floats = reinterpret_cast<float*>(panel);
     std::fill(floats + (columns % kernels_.lanes ? 0 : k_ * width_), floats + steps_ * kStep * width_, 0.f);
-    if (!values.quantized) {
-      kernels_.copy(
-          {k_, columns, reinterpret_cast<const float*>(values.data) + column, values.stride_bytes / 4, floats, width_});
-      continue;
-    }
-    for (int64_t row = 0; row < k_; ++row) {
-      kernels_.widen(Type::int8, values.data + row * values.stride_bytes + column, columns, nullptr,
-                     floats + row * width_);
-    }
+    const int bytes = values.quantized ? 1 : 4;
     const int8_t zero = static_cast<int8_t>(values.zero);
-    kernels_.step(Step::dequantize, {k_, columns, floats, width_, floats, width_},
-                  {&values.scale, Type::float32, 0, true}, {&zero, Type::int8, 0, true});
+    const BoundStep dequantize{Step::dequantize, {&values.scale, Type::float32, 0, true}, {&zero, Type::int8, 0, true}};
+    Pass copy{k_,
+              columns,
+              values.data + column * bytes,
+              values.quantized ? Type::int8 : Type::float32,
+              values.stride_bytes / bytes,
+              floats,
+              Type::float32,
+              width_};
+    copy.steps = &dequantize, copy.step_count = values.quantized;
+    kernels_.run_pass(copy);
   }
   if (integers_) code_panels(values);
 }
@@ -71,7 +72,7 @@ void HeadMatrix::code_panels(const Rows& source) {
   for (int64_t column = 0; column < n_; ++column) column_sums_[column] -= static_cast<int32_t>(k_) * source.zero;
 }
 
-void HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
+Pass HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
                           int64_t out_stride) {
   const int centre = is_unsigned ? 128 : 0;
   for (int64_t row = 0; integers_ && row < rows; ++row) {
@@ -91,16 +92,14 @@ void HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int6
     tile.steps = integers_ ? steps_ : ceil_div(depth, kStep);
     run_tiles(multiplier_, tile, rows, ceil_div(std::min(width_, columns - column), kernels_.lanes));
   }
-  if (!integers_) return;
-  const int32_t zero = left.zero - centre;
-  Finish finish{};
-  finish.block = {rows, columns, out, out_stride, out, out_stride};
-  finish.from_integers = finish.one_row_zero = true;
-  finish.row_terms = row_terms_;
-  finish.row_zeros = &zero;
-  finish.column_sums = column_sums_;
-  finish.row_scales = row_scales_;
-  kernels_.finish(finish);
+  Pass pass{rows, columns, out, integers_ ? Type::int32 : Type::float32, out_stride, out, Type::float32, out_stride};
+  if (!integers_) return pass;
+  row_zero_ = left.zero - centre;
+  pass.row_terms = row_terms_;
+  pass.row_zeros = &row_zero_, pass.one_row_zero = true;
+  pass.column_sums = column_sums_;
+  pass.row_scales = row_scales_;
+  return pass;
 }
 
 }  // namespace oea::cpu

@@ -25,7 +25,8 @@ class HeadMatrix {
 
   // The first `columns` columns of left x matrix, in whole vectors. Float rows are read to the first whole step from
   // `depth` on, and the rest of k is left out. Integer rows, unsigned if so marked, are read whole.
-  void multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
+  // The pass that it returns makes the values of those sums, which for floats is nothing.
+  Pass multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
                 int64_t out_stride);
 
  private:
@@ -39,6 +40,7 @@ class HeadMatrix {
 
   // For integers.
   int shift_ = 0;
+  int32_t row_zero_ = 0;
   Rows source_{};
   int64_t row_bytes_ = 0;
   uint8_t* packed_rows_ = nullptr;

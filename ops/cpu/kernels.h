@@ -55,31 +55,42 @@ struct Multiplier {
   } tiles[kMaxTileRows][kMaxTileVectors];  // [rows - 1][vectors - 1]
 };
 
-// A rectangle of floats on its way from one place to another, or to the same place.
-struct Block {
-  int64_t rows, columns;
-  const float* from;
-  int64_t from_stride;
-  float* to;
-  int64_t to_stride;
-};
-
-// to = ((sums + corrections + before) * column_scale + between) * row_scale + after. Any pointer may be null.
-struct Finish {
-  Block block;
-  bool from_integers, to_integers;
-  // Integer corrections: row_term * column_zero - row_zero * column_sum + column_bias. Null column_zeros are ones.
-  const int32_t *row_terms, *column_zeros, *row_zeros, *column_sums, *column_bias;
-  bool one_row_zero;
-  const float *before, *column_scales, *between, *row_scales, *after;
-};
-
-// A step's operand as a block sees it.
+// A step's operand as a pass sees it.
 struct Operand {
   const void* data = nullptr;
   Type type = Type::none;
   int64_t row_stride = 0;
   bool scalar = false;
+};
+
+struct BoundStep {
+  Step::Kind kind;
+  Operand first, second;
+};
+
+// Takes a rectangle of values through registers, from one place to another or to the same place:
+//   steps(((from + corrections + before) * column_scale + between) * row_scale + after)
+// Any of the arrays may be null.
+struct Pass {
+  int64_t rows, columns;
+  const void* from;
+  Type from_type;  // int32, float32, int8 or uint8
+  int64_t from_stride;
+  void* to;
+  Type to_type;  // int32 takes the corrected sums alone; int8 and uint8 need whole values in range
+  int64_t to_stride;
+
+  // Corrections of int32 sums: row_term * column_zero - row_zero * column_sum + column_bias. Null zeros of the
+  // columns are ones.
+  const int32_t *row_terms = nullptr, *column_zeros = nullptr, *row_zeros = nullptr, *column_sums = nullptr,
+                *column_bias = nullptr;
+  bool one_row_zero = false;
+  const float *before = nullptr, *column_scales = nullptr, *between = nullptr, *row_scales = nullptr, *after = nullptr;
+  const float* out_offsets = nullptr;  // the chip's int8 output: rounded into nine bits before these are added
+
+  const BoundStep* steps = nullptr;
+  int64_t step_count = 0;
+  int64_t row = 0, column = 0;  // of the first value, within the steps' operands
 };
 
 // Codes of x / scale + offset, one to a byte, with a scale and offset for each group.
@@ -112,14 +123,14 @@ struct RowPacking {
   int64_t group_bytes;  // from one packed group to the next
 };
 
-// Rows of scores become exp(score * scale + mask - maximum), and `totals` their sums.
+// Rows of scores become exp(score * scale + mask - maximum), and `factors` what brings their sums to 1.
 struct Softmax {
   float* scores;
   int64_t rows, columns, stride;
   float scale;
   const float* mask;
   int64_t mask_stride;
-  float* totals;
+  float* factors;
 };
 
 struct Kernels {
@@ -149,14 +160,14 @@ struct Kernels {
   void (*widen_zeros)(const int8_t* from, int64_t count, int32_t shift, int32_t* to);
 
   // After the product.
-  void (*finish)(const Finish&);
-  void (*add_products)(const Block&, const float* row_factors, const float* column_factors, int64_t groups);
-  void (*offset_output)(const Block&, const float* offsets);
-  void (*step)(Step::Kind, const Block&, const Operand& first, const Operand& second);
+  void (*run_pass)(const Pass&);
+  // Adds row_factors [row][group] times column_factors [group][panel] to whole vectors of sums [row][panel].
+  void (*add_products)(float* sums, int64_t rows, int64_t columns, const float* row_factors,
+                       const float* column_factors, int64_t groups);
 
   // Rows.
   void (*widen)(Type from_type, const void* from, int64_t count, const float* factors, float* to);
-  void (*narrow)(Type to_type, const float* from, int64_t count, void* to);
+
   // Without `lowest`, `highest` gets the largest magnitude. A NaN reaches one of the two.
   void (*ranges)(const float* x, int64_t count, int64_t group, float* lowest, float* highest);
   void (*extend_ranges)(const float* x, int64_t count, float* lowest, float* highest);
@@ -166,8 +177,7 @@ struct Kernels {
 
   // Attention.
   void (*softmax)(const Softmax&);
-  void (*copy)(const Block&);
-  void (*divide_rows)(const Block&, const float* totals);
+
   void (*rotate)(const float* x, int64_t count, const float* cos, const float* sin, float* y);
   int64_t (*end_above)(const float* x, int64_t count, float floor);  // just past the last value not <= floor
 };

@@ -111,12 +111,12 @@ void Stage::run_product(RunValues& values, Quantizer* quantizer, const Kernels& 
     const Inputs operands = values.inputs_of(*elementwise);
     const Tensor out = resolve_node<Elementwise>(*elementwise, operands);
     if (Sink::takes(op, operands, product.out.shape)) {
-      Sink sink(kernels, values.make_needed(*elementwise, 0, out), out.type, product.n);
+      Sink sink(values.make_needed(*elementwise, 0, out), out.type, product.n);
       for (const Step& step : op.steps) sink.add(step, operands);
       return multiply_into(sink);
     }
   }
-  multiply_into(Sink(kernels, values.make_needed(*multiply, 0, product.out), product.out.type, product.n));
+  multiply_into(Sink(values.make_needed(*multiply, 0, product.out), product.out.type, product.n));
   if (elementwise) run_lone_elementwise(*elementwise, values, kernels, threads);
 }
 

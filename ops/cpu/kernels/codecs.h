@@ -37,6 +37,16 @@ OEA_INLINE LaneHalves to_bfloat16(Floats x) {
   return __builtin_convertvector((x == x ? rounded : bits | 0x400000) >> 16, LaneHalves);
 }
 
+// int8 takes the low byte of whole values, and so serves uint8 too.
+template <Type kType, class Count>
+OEA_INLINE void store_as(void* to, int64_t index, Floats x, Count count) {
+  uint8_t* bytes = static_cast<uint8_t*>(to);
+  if constexpr (kType == Type::float32) store(bytes + 4 * index, x, count);
+  if constexpr (kType == Type::float16) store(bytes + 2 * index, to_float16(x), count);
+  if constexpr (kType == Type::bfloat16) store(bytes + 2 * index, to_bfloat16(x), count);
+  if constexpr (kType == Type::int8) store(bytes + index, low_bytes(nearest_int(x)), count);
+}
+
 // Ties to even, saturating. Adding a power of two whose last place is the format's does the rounding.
 template <int kExponentBits, int kMantissaBits>
 OEA_INLINE Ints to_minifloat(Floats x, float largest) {
@@ -89,21 +99,6 @@ void widen(Type from_type, const void* from, int64_t length, const float* factor
           store(to + i, factors ? x * load<Floats>(factors + i, count) : x, count);
         });
       });
-}
-
-// For an integer type the values are whole and in range.
-void narrow(Type to_type, const float* from, int64_t length, void* to) {
-  const auto convert = [=](auto* elements, auto narrowed) OEA_LAMBDA {
-    for_vectors(length, [=](int64_t i, auto count)
-                            OEA_LAMBDA { store(elements + i, narrowed(load<Floats>(from + i, count)), count); });
-  };
-  if (to_type == Type::float16) {
-    convert(static_cast<uint16_t*>(to), [](Floats x) OEA_LAMBDA { return to_float16(x); });
-  } else if (to_type == Type::bfloat16) {
-    convert(static_cast<uint16_t*>(to), [](Floats x) OEA_LAMBDA { return to_bfloat16(x); });
-  } else {
-    convert(static_cast<uint8_t*>(to), [](Floats x) OEA_LAMBDA { return low_bytes(nearest_int(x)); });
-  }
 }
 
 }  // namespace

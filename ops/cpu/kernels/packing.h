@@ -43,20 +43,26 @@ OEA_INLINE void transpose(Words (&square)[kLanes]) {
 
 void transpose_words(const uint8_t* from, int64_t column_bytes, int64_t bytes, int64_t columns, int64_t lines,
                      uint8_t* to) {
-  for (int column = 0; column < kPanel; column += kLanes) {
-    for (int64_t line = 0; line < lines; line += kLanes) {
-      Words square[kLanes] = {};
-      if (column < columns) {
-        OEA_UNROLL for (int i = 0; i < kLanes; ++i) {
-          const int64_t available = column + i < columns ? bytes - 4 * line : 0;
-          square[i] = load_up_to<Words>(from, (column + i) * column_bytes + 4 * line, available);
-        }
-        transpose(square);
-      }
-      OEA_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (line + i < lines) store(to + (line + i) * kLineBytes + 4 * column, square[i]);
-      }
+  // `whole` tells the compiler that no part of the square is missing.
+  const auto move_square = [=](int64_t column, int64_t line, auto whole) OEA_LAMBDA {
+    Words square[kLanes];
+    OEA_UNROLL for (int i = 0; i < kLanes; ++i) {
+      const int64_t available = whole ? kVectorBytes : column + i < columns ? bytes - 4 * line : 0;
+      square[i] = load_up_to<Words>(from, (column + i) * column_bytes + 4 * line, available);
     }
+    transpose(square);
+    OEA_UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (whole || line + i < lines) store(to + (line + i) * kLineBytes + 4 * column, square[i]);
+    }
+  };
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t line = 0; line < lines; line += kLanes) {
+      const bool whole = column + kLanes <= columns && 4 * (line + kLanes) <= bytes;
+      whole ? move_square(column, line, std::true_type{}) : move_square(column, line, std::false_type{});
+    }
+  }
+  for (int64_t column = (columns + kLanes - 1) / kLanes * kLanes; column < kPanel; column += kLanes) {
+    for (int64_t line = 0; line < lines; ++line) store(to + line * kLineBytes + 4 * column, Words{});
   }
 }
 

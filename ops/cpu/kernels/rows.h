@@ -11,22 +11,6 @@ OEA_INLINE Ints ordered(Ints bits) { return bits ^ (Ints)((Words)(bits >> 31) >>
 OEA_INLINE Ints lower(Ints a, Ints b) { return a < b ? a : b; }
 OEA_INLINE Ints higher(Ints a, Ints b) { return a > b ? a : b; }
 
-// Folds a row into kChains values, so that the latency of `fold` is hidden.
-constexpr int kChains = 4;
-template <class Fold>
-OEA_INLINE void fold_row(int64_t length, Fold fold) {
-  int64_t start = 0;
-  for (; start + kChains * kLanes <= length; start += kChains * kLanes) {
-    OEA_UNROLL for (int chain = 0; chain < kChains; ++chain) fold(chain, start + chain * kLanes, Whole{});
-  }
-  for_vectors(length - start, [&](int64_t i, auto count) OEA_LAMBDA { fold(0, start + i, count); });
-}
-
-template <class Vector, class Combine>
-OEA_INLINE Vector reduce_chains(const Vector (&chains)[kChains], Combine combine) {
-  return reduce(combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])), combine);
-}
-
 void ranges(const float* x, int64_t length, int64_t group, float* lowest, float* highest) {
   const auto min = [](Ints a, Ints b) OEA_LAMBDA { return lower(a, b); };
   const auto max = [](Ints a, Ints b) OEA_LAMBDA { return higher(a, b); };

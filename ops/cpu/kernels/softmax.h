@@ -1,11 +1,22 @@
 // The kernels of attention between and around its two products.
 #pragma once
 
-#include "ops/cpu/kernels/epilogue.h"
 #include "ops/cpu/kernels/functions.h"
 
 namespace oea::cpu {
 namespace {
+
+template <int kCount>
+OEA_INLINE void exponentiate(float* scores, Floats highest, Floats& sum) {
+  Floats x[kCount];
+  side_by_side<kCount>(
+      [&](int i) OEA_LAMBDA { x[i] = greater(splat(-127.f), (load<Floats>(scores + i * kLanes) - highest) * kLog2E); });
+  power_of_two(x);
+  side_by_side<kCount>([&](int i) OEA_LAMBDA {
+    store(scores + i * kLanes, x[i]);
+    sum += x[i];
+  });
+}
 
 // Each lane adds its own columns in order and masked columns add zero, so padding changes no bit.
 // Rows of scores have room for whole vectors, and get zeros there.
@@ -16,40 +27,32 @@ void softmax(const Softmax& given) {
   // All maxima first: one row's reduction then overlaps the next row's work.
   for (int64_t r = 0; r < s.rows; ++r) {
     float* row = s.scores + r * s.stride;
-    Floats highest = splat(-__FLT_MAX__);
-    for_vectors(s.columns, [&](int64_t c, auto count) OEA_LAMBDA {
+    const float* mask = s.mask ? s.mask + r * s.mask_stride : nullptr;
+    Floats highest[kChains];
+    side_by_side<kChains>([&](int chain) OEA_LAMBDA { highest[chain] = splat(-__FLT_MAX__); });
+    fold_row(s.columns, [&](int chain, int64_t c, auto count) OEA_LAMBDA {
       Floats x = load<Floats>(row + c) * s.scale;
-      if (s.mask) x += load<Floats>(s.mask + r * s.mask_stride + c, count);
+      if (mask) x += load<Floats>(mask + c, count);
       x = first(x, count, hidden);
       store(row + c, x);
-      highest = greater(highest, x);
+      highest[chain] = greater(highest[chain], x);
     });
-    s.totals[r] = reduce(highest, [](Floats a, Floats b) OEA_LAMBDA { return greater(a, b); })[0];
+    s.factors[r] = reduce_chains(highest, [](Floats a, Floats b) OEA_LAMBDA { return greater(a, b); })[0];
   }
   for (int64_t r = 0; r < s.rows; ++r) {
     float* row = s.scores + r * s.stride;
-    const Floats highest = splat(s.totals[r]);
+    const Floats highest = splat(s.factors[r]);
     Floats sum = {};
-    for (int64_t c = 0; c < padded; c += kLanes) {
-      const Floats weight = power_of_two(greater(splat(-127.f), (load<Floats>(row + c) - highest) * kLog2E));
-      store(row + c, weight);
-      sum += weight;
-    }
-    s.totals[r] = total(sum)[0];
+    int64_t c = 0;
+    for (; c + kChains * kLanes <= padded; c += kChains * kLanes) exponentiate<kChains>(row + c, highest, sum);
+    for (; c < padded; c += kLanes) exponentiate<1>(row + c, highest, sum);
+    s.factors[r] = total(sum)[0];
   }
-}
-
-void copy(const Block& block) {
-  map_block(block, [](Floats x, int64_t, int64_t, auto) OEA_LAMBDA { return x; });
-}
-
-// A row that saw no key has total 0, and stays zero.
-void divide_rows(const Block& given, const float* totals) {
-  for (int64_t r = 0; r < given.rows; ++r) {
-    const Block row{1, given.columns, given.from + r * given.from_stride, 0, given.to + r * given.to_stride, 0};
-    const float factor = totals[r] == 0 ? 0.f : 1.f / totals[r];
-    map_block(row, [=](Floats x, int64_t, int64_t, auto) OEA_LAMBDA { return x * factor; });
-  }
+  // A row that sees no key stays zero.
+  for_vectors(s.rows, [&](int64_t r, auto count) OEA_LAMBDA {
+    const Floats totals = load<Floats>(s.factors + r, count);
+    store(s.factors + r, totals == 0.f ? Floats{} : 1.f / totals, count);
+  });
 }
 
 void rotate(const float* x, int64_t length, const float* cos, const float* sin, float* y) {

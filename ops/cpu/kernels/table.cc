@@ -1,8 +1,8 @@
 // Compiled once for each instruction set, as the table named OEA_TABLE.
 #include "ops/cpu/kernels/packing.h"
+#include "ops/cpu/kernels/pass.h"
 #include "ops/cpu/kernels/rows.h"
 #include "ops/cpu/kernels/softmax.h"
-#include "ops/cpu/kernels/steps.h"
 #include "ops/cpu/kernels/tile.h"
 
 namespace oea::cpu {
@@ -47,21 +47,16 @@ constexpr Kernels make_table() {
   table.pack_floats = pack_floats;
   table.widen_zeros = widen_zeros;
 
-  table.finish = finish;
+  table.run_pass = run_pass;
   table.add_products = add_products;
-  table.offset_output = offset_output;
-  table.step = step;
 
   table.widen = widen;
-  table.narrow = narrow;
   table.ranges = ranges;
   table.extend_ranges = extend_ranges;
   table.encode = encode;
   table.normalize = normalize;
 
   table.softmax = softmax;
-  table.copy = copy;
-  table.divide_rows = divide_rows;
   table.rotate = rotate;
   table.end_above = end_above;
   return table;

@@ -106,11 +106,6 @@ OEA_INLINE void multiply(typename Weights::Sum (&sums)[kRows][kVectors], Cursor&
   accumulate<Weights, kFetch>(sums, at, steps, tile);
 }
 
-template <int kRows, int kVectors, class Visit>
-OEA_INLINE void each(Visit visit) {
-  OEA_UNROLL for (int r = 0; r < kRows; ++r) { OEA_UNROLL for (int v = 0; v < kVectors; ++v) visit(r, v); }
-}
-
 template <class Weights, int kRows, int kVectors>
 void run_whole(const Tile& given) {
   const Tile tile = given;  // a copy, which no store can change
@@ -184,6 +179,36 @@ void run_groups(const Tile& tile) {
   } else {
     run_group_columns<Weights, kRows, kVectors>(tile);
   }
+}
+
+void add_products(float* sums, int64_t rows, int64_t columns, const float* row_factors, const float* column_factors,
+                  int64_t groups) {
+  constexpr int kRows = kRegisters / 8;
+  const auto add_rows = [&](auto height, auto width, int64_t column) OEA_LAMBDA {
+    constexpr int kHeight = decltype(height)::value, kWidth = decltype(width)::value;
+    Floats totals[kHeight][kWidth] = {};
+    for (int64_t g = 0; g < groups; ++g) {
+      each<kHeight, kWidth>([&](int r, int v) OEA_LAMBDA {
+        totals[r][v] = fused(splat(row_factors[r * groups + g]),
+                             load<Floats>(column_factors + g * kPanel + column + v * kLanes), totals[r][v]);
+      });
+    }
+    each<kHeight, kWidth>([&](int r, int v) OEA_LAMBDA {
+      float* sum = sums + r * kPanel + column + v * kLanes;
+      store(sum, load<Floats>(sum) + totals[r][v]);
+    });
+  };
+  const auto add_all = [&](auto height) OEA_LAMBDA {
+    for (; rows >= height(); rows -= height(), sums += height() * kPanel, row_factors += height() * groups) {
+      if (columns == kPanel) {
+        add_rows(height, Constant<kTileVectors>{}, 0);
+      } else {
+        for (int64_t column = 0; column < columns; column += kLanes) add_rows(height, Constant<1>{}, column);
+      }
+    }
+  };
+  add_all(Constant<kRows>{});
+  add_all(Constant<1>{});
 }
 
 template <class Weights, size_t... kShape>

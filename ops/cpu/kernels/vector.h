@@ -29,6 +29,9 @@ OEA_INLINE Floats clamp(Floats x, Floats low, Floats high) { return lesser(high,
 // Ties to even. Magnitudes from 2^22 on stay about that large.
 OEA_INLINE Floats nearest(Floats x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
 
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
 // The count of elements in an access is Whole, or a number below the vector's length.
 struct Whole {};
 
@@ -116,6 +119,28 @@ OEA_INLINE Vector reduce(Vector x, Combine combine) {
 template <class Vector>
 OEA_INLINE Vector total(Vector x) {
   return reduce(x, [](Vector a, Vector b) OEA_LAMBDA { return a + b; });
+}
+
+// Folds a row into kChains values, so that the latency of `fold` is hidden.
+constexpr int kChains = 4;
+template <class Fold>
+OEA_INLINE void fold_row(int64_t length, Fold fold) {
+  int64_t start = 0;
+  for (; start + kChains * kLanes <= length; start += kChains * kLanes) {
+    OEA_UNROLL for (int chain = 0; chain < kChains; ++chain) fold(chain, start + chain * kLanes, Whole{});
+  }
+  for_vectors(length - start, [&](int64_t i, auto count) OEA_LAMBDA { fold(0, start + i, count); });
+}
+
+template <class Vector, class Combine>
+OEA_INLINE Vector reduce_chains(const Vector (&chains)[kChains], Combine combine) {
+  return reduce(combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])), combine);
+}
+
+// Calls visit(row, vector) for a tile that lives in registers.
+template <int kRows, int kVectors, class Visit>
+OEA_INLINE void each(Visit visit) {
+  OEA_UNROLL for (int r = 0; r < kRows; ++r) { OEA_UNROLL for (int v = 0; v < kVectors; ++v) visit(r, v); }
 }
 
 }  // namespace
