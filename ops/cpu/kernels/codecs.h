@@ -65,16 +65,17 @@ OEA_INLINE Ints to_hifloat8(Floats x) {
   const auto distance_of = [](Ints exponent) OEA_LAMBDA { return exponent < 0 ? -exponent : exponent; };
   // A true comparison is -1.
   const auto width_of = [](Ints distance) OEA_LAMBDA { return 3 + (distance > 3) + (distance > 7) + (distance > 15); };
-  Ints bits = (Ints)lesser(magnitude_of(x), splat(32768.f));
-  bits += splat(1 << 22) >> width_of(distance_of((bits >> 23) - 127));
+  const Ints magnitude = (Ints)lesser(magnitude_of(x), splat(32768.f)), before = (magnitude >> 23) - 127;
+  const Ints bits = magnitude + (splat(1 << 22) >> width_of(distance_of(before)));
   // Rounding up may reach the next exponent, whose mantissa is then zero at any width.
-  const Ints before = ((Ints)lesser(magnitude_of(x), splat(32768.f)) >> 23) - 127, exponent = (bits >> 23) - 127;
+  const Ints exponent = (bits >> 23) - 127;
   const Ints distance = distance_of(exponent), width = width_of(distance);
   const Ints mantissa = (bits & 0x7fffff) >> (23 - width) & (exponent == before);
   const Ints prefix = distance > 7 ? splat(0x50) : distance > 3 ? splat(0x30) : distance > 1 ? splat(0x10) : splat(8);
   const Ints negative = (distance > 1 ? splat(0x10) : splat(8)) & (exponent < 0);
-  const Ints code =
-      exponent < -15 ? (exponent + 23) & (exponent > -23) : prefix + (distance << width) + negative + mantissa;
+  // There is no code for 2^-23, which is a tie between zero and 2^-22.
+  const Ints denormal = (exponent > -22 ? exponent + 23 : splat(1)) & (before >= -23);
+  const Ints code = exponent < -15 ? denormal : prefix + (distance << width) + negative + mantissa;
   return code | ((Ints)((Words)x >> 24 & 0x80) & (code != 0));
 }
 
