@@ -1,6 +1,7 @@
 """QuantizeLinear and DequantizeLinear around MatMul and Gemm, and the QOperator nodes."""
 
 import itertools
+from collections import Counter
 
 import ml_dtypes
 import numpy as np
@@ -131,6 +132,22 @@ def test_qoperators():
     check(g, *outputs, fused=3)
 
 
+@pytest.mark.parametrize("op_type", ["MatMul", "Gemm"])
+@pytest.mark.parametrize("requantized", [False, True])
+@pytest.mark.parametrize("operand", ["activation", "weight", "transposed weight"])
+def test_a_scale_along_k_is_kept_from_the_optimizer_which_takes_it_to_run_along_n(op_type, requantized, operand):
+    g = Graph()
+    x, scales, zeros = (
+        g.input(g.floats(16, 16)),
+        np.float32(2.0 ** -g.random.integers(5, 9, 16)),
+        np.zeros(16, np.uint8),
+    )
+    x = g.qdq(x, scales, zeros + 128) if operand == "activation" else g.qdq(x, np.float32(2**-5), np.uint8(128))
+    weight = g.DequantizeLinear(g.codes(16, 16), scales, zeros.view(np.int8), axis=int(operand != "weight"))
+    product = g.node(op_type, x, g.Transpose(weight) if operand == "transposed weight" else weight)
+    check(g, g.qdq(product, np.float32(2**-3), np.uint8(128)) if requantized else product, fused=0)
+
+
 def _scale_along_k(g, x):
     return g.activation(x), g.DequantizeLinear(g.codes(16, 16), g.scales(16), axis=0)
 
@@ -164,5 +181,5 @@ def test_what_cannot_be_kept_exact_stays_and_says_why(operands, reason):
     output = g.MatMul(*operands(g, g.input(g.floats(16, 16))))
     fused, report = fuse(g.model(output))
     assert reason in report.products[0].reason
-    assert operators(fused) == operators(g.model(output))
+    assert operators(fused) - Counter(["Sum"]) == operators(g.model(output))
     assert "ascend.quant" not in {opset.domain for opset in fused.opset_import}

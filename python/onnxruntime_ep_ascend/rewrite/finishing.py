@@ -41,8 +41,10 @@ def finish(
         progress("Fusing layers", 0, None)
         fuse_layers(model)
     # This comes second because it would hide patterns, and the nodes that it adds may then join their neighbours.
-    if report.changed and avoid_optimizer_faults(model) and layers:
-        fuse_layers(model)
+    if avoid_optimizer_faults(model, rewritten=report.changed):
+        report.changed = True
+        if layers:
+            fuse_layers(model)
     clean_up(model)
 
     for entry, node in present:

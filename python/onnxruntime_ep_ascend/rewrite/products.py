@@ -59,7 +59,8 @@ def stored_source(value: ir.Value | None) -> ir.Value | None:
         node = None if value is None else value.producer()
         if node is None or node.op_type == "Constant":
             return value
-        if node.op_type not in _WEIGHT_STEPS and "quantize" not in node.op_type.lower():
+        copies = node.op_type == "Sum" and len(node.inputs) == 1
+        if not (copies or node.op_type in _WEIGHT_STEPS or "quantize" in node.op_type.lower()):
             return None if constant_tensor(value) is None else value
         operands = node.inputs[:2] if node.op_type == "Mul" else node.inputs[:1]
         value = max(operands, key=lambda operand: _size(operand) or math.inf, default=None)

@@ -45,7 +45,7 @@ def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType 
     operand: Operand | None
     if is_dequantize(node):
         operand = read_dequantize(builder, node, side)
-    elif widens or is_op(node, "Identity"):
+    elif widens or is_op(node, "Identity") or (is_op(node, "Sum") and len(node.inputs) == 1):
         operand = upwards(side)
     elif swaps_last_axes(node):
         operand = upwards(side.flipped())

@@ -133,6 +133,9 @@ def _stored_format(value: ir.Value | None) -> str:
         source = node.inputs[0]
         if node.op_type.endswith("DequantizeLinear"):
             return type_name(source)
-        if node.op_type not in ("Identity", "Cast", "Transpose", "Reshape"):
+        if node.op_type not in ("Identity", "Cast", "Transpose", "Reshape") and (node.op_type, len(node.inputs)) != (
+            "Sum",
+            1,
+        ):
             break
     return type_name(stored_source(value) if is_weight(value) else value)

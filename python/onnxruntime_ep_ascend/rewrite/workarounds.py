@@ -1,24 +1,69 @@
 """Steers around ONNX Runtime's optimizer where it would change the result of a model that we wrote."""
 
+from itertools import filterfalse
+from typing import Literal
+
 import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
 from .emission import emit_elementwise
-from .graphs import FLOAT_TYPES, has_one_element, is_op, optional_input, replace_value, required_input
-from .operands import is_dequantize
+from .graphs import (
+    FLOAT_TYPES,
+    attribute,
+    has_one_element,
+    is_op,
+    only_reader,
+    optional_input,
+    rank_of,
+    replace_value,
+    required_input,
+)
+from .operands import Side, is_dequantize, swaps_last_axes
 from .selection import is_excluded
 
+_BYTES = ir.DataType.INT8, ir.DataType.UINT8
 
-def avoid_optimizer_faults(model: ir.Model) -> bool:
-    """Returns whether it added any node."""
+
+def avoid_optimizer_faults(model: ir.Model, rewritten: bool) -> bool:
+    """Returns whether it added any node. A model that was not `rewritten` is spared only from a broken product."""
     builder, nodes = Builder(model), list(model.graph.all_nodes())
-    for node in nodes:
-        if is_op(node, "Relu") and not is_excluded(node):
+    for node in filterfalse(is_excluded, nodes):
+        if is_op(node, "MatMul", "Gemm"):
+            _keep_product_in_float(builder, node)
+        elif rewritten and is_op(node, "Relu"):
             _keep_relu_before_fp8(builder, node)
-        elif is_op(node, "Softmax") and not is_excluded(node):
+        elif rewritten and is_op(node, "Softmax"):
             _keep_softmax_in_float(builder, node)
     return sum(map(len, model.graphs())) > len(nodes)
+
+
+def _keep_product_in_float(builder: Builder, product: ir.Node) -> None:
+    """It makes an integer product of any two dequantized operands, and takes all scales to run along n."""
+    sides = Side(False, bool(attribute(product, "transA", 0))), Side(True, bool(attribute(product, "transB", 0)))
+    activation, weight = (_scaled_axis(optional_input(product, side.is_weight), side) for side in sides)
+    if activation is None or weight is None or (activation == "none" and weight != "other"):
+        return
+    if is_op(product, "MatMul") and only_reader(product.outputs[0], "QuantizeLinear"):
+        return  # QLinearMatMul's rule does check the scales
+    # A Sum of one value is a copy that it does not see through. A weight left bare would become MatMulNBits.
+    index = int(weight != "other")
+    with builder.at(product):
+        product.replace_input_with(index, builder.op("Sum", product.inputs[index]))
+
+
+def _scaled_axis(value: ir.Value | None, side: Side) -> Literal["none", "line", "other"] | None:
+    """Along which axis the scales of a dequantized 8-bit operand vary. None for any other operand."""
+    while (node := value and value.producer()) and swaps_last_axes(node):
+        value, side = node.inputs[0], side.flipped()
+    if not node or not is_dequantize(node) or attribute(node, "block_size", 0):
+        return None
+    codes, scale = optional_input(node, 0), optional_input(node, 1)
+    if codes is None or scale is None or codes.dtype not in _BYTES:
+        return None
+    if has_one_element(scale):
+        return "none"
+    return "line" if attribute(node, "axis", 1) in (side.line_axis, side.line_axis + (rank_of(codes) or 0)) else "other"
 
 
 def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
@@ -37,9 +82,7 @@ def _keep_softmax_in_float(builder: Builder, softmax: ir.Node) -> None:
     if source is None or not is_dequantize(source) or is_excluded(source) or not requantized:
         return
     codes, scale = required_input(source, 0), required_input(source, 1)
-    if codes.dtype in (ir.DataType.INT8, ir.DataType.UINT8) and scale.dtype == ir.DataType.FLOAT:
-        if not has_one_element(scale):
-            return
+    if codes.dtype in _BYTES and scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
         with builder.at(softmax):
             zero_point = optional_input(source, 2) or builder.constant(np.zeros((), codes.dtype.numpy()), "zero_point")
             operands = [builder.reshape(value, [1]) for value in (scale, zero_point)]
