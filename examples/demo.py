@@ -63,6 +63,8 @@ def print_agreement(stock: ort.InferenceSession, ours: ort.InferenceSession, fee
     gaps = {output.name: difference(np.asarray(want), np.asarray(got)) for output, want, got in pairs}
     rows = [(name, gap.problem or f"{gap.relative_error:.2%}", f"{gap.cosine:.5f}") for name, gap in gaps.items()]
     print_table("Agreement with stock", ["Output", "Relative error", "Cosine"], rows)
+    if any(gap.relative_error > 1e-4 for gap in gaps.values()):
+        print_line("A last-bit difference can flip a rounding, which the quantized layers after it magnify.")
 
 
 def print_speed(stock: ort.InferenceSession, ours: ort.InferenceSession, feeds: Feeds) -> None:

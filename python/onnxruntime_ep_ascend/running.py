@@ -119,7 +119,7 @@ def _wrap(name: str, feed: Any, form: _Format) -> ort.OrtValue:
 def _unwrap(value: ort.OrtValue) -> NDArray[Any]:
     form = _FORMATS.get(value.data_type())
     if form is None:
-        return np.array(value.numpy())  # the value's own array does not keep its memory alive in every release
+        return np.array(value.numpy())  # a copy, since an output can be a view of a temporary input
     count = math.prod(value.shape())
     data = np.empty((count * form.bits + 7) // 8, np.uint8)
     if count:

@@ -51,7 +51,7 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 def _cause(error: Exception) -> object:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    return error
+    return str(error) or type(error).__name__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         print_problem("error", error.format_message())
         return error.exit_code
-    except (ValueError, TypeError, OSError, RuntimeError) as error:
+    except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
         print_problem("error", _cause(error))
         return 1
     return status if isinstance(status, int) else 0
