@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 # Public names load on first use, so that a session on a fused file does not pay for the rewriter's imports.
 # Each name is listed twice: here for type checkers, and below with its module.
 if TYPE_CHECKING:
+    from ._native import available_isas as available_isas
+    from ._native import selected_isa as selected_isa
     from .benchmark import bench as bench
     from .comparison import compare as compare
     from .lowering import lower as lower
-    from ._native import available_isas as available_isas
-    from ._native import selected_isa as selected_isa
     from .numpy_ops import PackedWeight as PackedWeight
     from .numpy_ops import dynamic_quant as dynamic_quant
     from .numpy_ops import quant_matmul as quant_matmul
