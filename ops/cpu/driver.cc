@@ -197,6 +197,9 @@ class Worker {
     pass_.column_scales = advanced(columns.scales, column);
     pass_.between = advanced(columns.between, column);
     pass_.row_scales = advanced(rows_.scales, row);
+    // No chip writes float32 from integers, so that form rounds as ONNX's MatMulInteger chain does.
+    pass_.scales_meet =
+        integers && job_.product.out.type == Type::float32 && columns.scales && rows_.scales && !columns.between;
     pass_.after = advanced(bias_.after, strip.bias);
     pass_.out_offsets = advanced(columns.out_offsets, column);
     job_.sink.receive(pass_, strip.out_row, strip.column);
@@ -209,7 +212,7 @@ class Worker {
       Pass to_floats = pass_;
       to_floats.before = to_floats.column_scales = to_floats.between = to_floats.row_scales = to_floats.after = nullptr;
       to_floats.to = sums_, to_floats.to_type = Type::float32, to_floats.to_stride = width_;
-      to_floats.step_count = 0;
+      to_floats.scales_meet = false, to_floats.step_count = 0;
       job_.kernels.run_pass(to_floats);
       pass_.from_type = Type::float32;
     }

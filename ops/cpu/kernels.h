@@ -86,6 +86,7 @@ struct Pass {
                 *column_bias = nullptr;
   bool one_row_zero = false;
   const float *before = nullptr, *column_scales = nullptr, *between = nullptr, *row_scales = nullptr, *after = nullptr;
+  bool scales_meet = false;            // multiply by row_scale * column_scale instead; needs both, and no `between`
   const float* out_offsets = nullptr;  // the chip's int8 output: rounded into nine bits before these are added
 
   const BoundStep* steps = nullptr;

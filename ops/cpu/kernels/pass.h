@@ -87,10 +87,14 @@ class Patch {
       if (values) map([&](Floats x, int, int v) OEA_LAMBDA { return x + of_column(values, v); });
     };
     add(pass_.before);
-    if (pass_.column_scales)
-      map([&](Floats x, int, int v) OEA_LAMBDA { return x * of_column(pass_.column_scales, v); });
-    add(pass_.between);
-    if (pass_.row_scales) map([&](Floats x, int r, int) OEA_LAMBDA { return x * pass_.row_scales[row_ + r]; });
+    const float *of_columns = pass_.column_scales, *of_rows = pass_.row_scales;
+    if (pass_.scales_meet) {
+      map([&](Floats x, int r, int v) OEA_LAMBDA { return x * (of_rows[row_ + r] * of_column(of_columns, v)); });
+    } else {
+      if (of_columns) map([&](Floats x, int, int v) OEA_LAMBDA { return x * of_column(of_columns, v); });
+      add(pass_.between);
+      if (of_rows) map([&](Floats x, int r, int) OEA_LAMBDA { return x * of_rows[row_ + r]; });
+    }
     add(pass_.after);
     if (!pass_.out_offsets) return;
     map([&](Floats x, int, int v) OEA_LAMBDA {

@@ -10,9 +10,16 @@
 
 #include "ops/cpu/kernels.h"
 
+// With a check on every access, unrolled code would take the compiler many minutes.
+#ifdef OEA_SANITIZED
+#define OEA_INLINE inline
+#define OEA_LAMBDA
+#define OEA_UNROLL
+#else
 #define OEA_INLINE inline __attribute__((always_inline))
 #define OEA_LAMBDA __attribute__((always_inline))
 #define OEA_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace oea::cpu {
 namespace {
