@@ -1,7 +1,5 @@
 #include "ops/ascend/argument.h"
 
-#include <cstring>
-
 #include "ops/ascend/cann.h"
 
 namespace oea::ascend {
@@ -10,9 +8,7 @@ Shape Argument::storage() const { return nz ? Shape{ceil_div(shape[1], 32), ceil
 
 Argument reshaped(Inputs inputs, int slot, const Shape& shape) {
   if (!inputs[slot]) return {};
-  Argument argument{inputs[slot].type, shape, false, Argument::verbatim, {slot, -1}, 0};
-  argument.fill = [slot](Inputs inputs, void* bytes) { std::memcpy(bytes, inputs[slot].data, inputs[slot].bytes()); };
-  return argument;
+  return {inputs[slot].type, shape, false, Argument::verbatim, {slot, -1}, 0};
 }
 
 acl::DataType acl_type(Type type) {

@@ -25,7 +25,7 @@ struct Argument {
   Kind kind = derived;
   std::array<int, 2> sources{-1, -1};  // the input slots that fill() reads
   int64_t part = kChanging;            // of constant sources, equal parts have equal bytes in every run
-  std::function<void(Inputs inputs, void* bytes)> fill = {};
+  std::function<void(Inputs inputs, void* bytes)> fill = {};  // not needed when verbatim
 
   explicit operator bool() const { return type != Type::none; }
   Shape storage() const;

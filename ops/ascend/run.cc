@@ -86,7 +86,11 @@ void* Run::upload(const Argument& argument, const Node& node, std::vector<Tensor
     return device = lane_.upload(source->tensor.data, argument.bytes());
   }
   void* staged = lane_.pinned_memory(argument.bytes());
-  argument.fill({inputs.data(), inputs.size()}, staged);
+  if (argument.kind == Argument::verbatim) {
+    std::memcpy(staged, source->tensor.data, argument.bytes());
+  } else {
+    argument.fill({inputs.data(), inputs.size()}, staged);
+  }
   return device = lane_.upload(staged, argument.bytes());
 }
 

@@ -79,6 +79,9 @@ bool host_can_add_bias(const ProductMode& mode, const MatmulDescriptor& product)
   return product.bias_position == BiasPosition::after_scales || product.group_k == 0;
 }
 
+// An NZ weight has no axis of length 1.
+int64_t shortest_k(Chip chip) { return chip == Chip::a310p ? 2 : 1; }
+
 int64_t longest_k(Chip chip, const ProductMode& mode) {
   if (chip != Chip::a950) return std::min(mode.longest_k, kLongestAxis);
   return is_integer(mode.x1[0]) ? kLongestSum : mode.longest_k;
@@ -94,7 +97,7 @@ bool within(int64_t size, int64_t least, int64_t most, int64_t multiple) {
 }
 
 bool size_fits(Chip chip, const ProductMode& mode, const MatmulDescriptor& product) {
-  return within(product.k, 1, longest_k(chip, mode), mode.k_multiple) &&
+  return within(product.k, shortest_k(chip), longest_k(chip, mode), mode.k_multiple) &&
          within(product.n, shortest_n(mode), longest_n(mode), mode.n_multiple);
 }
 
@@ -126,10 +129,10 @@ std::string size_rule(const char* axis, int64_t size, int64_t least, int64_t mos
 }
 
 std::string explain_size(Chip chip, const ProductMode& mode, const MatmulDescriptor& product) {
-  const bool k_fits = within(product.k, 1, longest_k(chip, mode), mode.k_multiple);
+  const bool k_fits = within(product.k, shortest_k(chip), longest_k(chip, mode), mode.k_multiple);
   return the(chip) + " needs " +
          (k_fits ? size_rule("n", product.n, shortest_n(mode), longest_n(mode), mode.n_multiple)
-                 : size_rule("k", product.k, 1, longest_k(chip, mode), mode.k_multiple));
+                 : size_rule("k", product.k, shortest_k(chip), longest_k(chip, mode), mode.k_multiple));
 }
 
 std::string why_not_native(Chip chip, const MatmulDescriptor& product) {

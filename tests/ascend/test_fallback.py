@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from onnxruntime_ep_ascend import placement, run
+from onnxruntime_ep_ascend import nodes, placement, run
 from tests.ascend.calls import E4M3, Draw, assert_close, product, projections, routes
 from tests.ascend.simulation import simulated
 
@@ -99,3 +99,24 @@ def test_a_chip_that_gets_everything_wrong_is_not_used(cann):
     assert [(entry.route, entry.fallback) for entry in placements] == [("cpu", True)] * 2
     with pytest.raises(RuntimeError, match="failed its first-use check"):
         call.session(strict=True)
+
+
+@pytest.mark.parametrize("weight", [np.int8, E4M3])
+@simulated("950", refusals=True)
+def test_the_host_layers_around_a_product_follow_it_on_any_route(cann, weight):
+    call = projections(X.astype(np.float32), out_type="float32", weight=weight, dst_type=np.dtype(weight).name)
+    call.arrays |= {"gain": draw.scales(np.float32, 64), "shift": draw.numbers(np.float32, 40)}
+    call.nodes[0].input[0], call.outputs = "normalized", ["activated", "normalized"]
+    call.nodes.insert(0, nodes.make_node("Normalize", {"x": "x", "scale": "gain"}, ["normalized"]))
+    call.nodes.append(
+        nodes.make_node("Elementwise", {"x": "out0"}, ["activated"], operands=["shift"], steps="add,relu")
+    )
+    cann.refuses = lambda name, inputs: inputs[0].shape[0] == 3
+    session, cpu = call.session(), call.session("cpu")
+    assert routes(session) == ["cpu", "cpu", "int32" if weight == np.int8 else "native", "cpu"]
+    for rows in (6, 3):
+        feeds = {"x": call.arrays["x"][:rows]}
+        for got, want in zip(run(session, feeds), run(cpu, feeds), strict=True):
+            assert_close(got, want)
+    assert placement(session)[-1].fallback
+    assert run(session, {"x": np.zeros((0, 64), np.float32)})[0].shape == (0, 40)
