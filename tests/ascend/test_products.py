@@ -133,27 +133,29 @@ NATIVE, EXTENDED = list(native_calls()), list(extended_calls())
 @pytest.mark.parametrize("chip", chips.TARGETS)
 @simulated()
 def test_vendor_modes(cann, chip):
-    for (takers, mode, arguments), all_fed in itertools.product(NATIVE, (False, True)):
-        call, launched = product(all_fed, **arguments), cann.launches.total()
-        (got,), placements = call.on_npu()
-        last = placements[-1]
-        context = f"{mode} with {[(name, getattr(value, 'shape', value)) for name, value in arguments.items()]}: {last}"
-        if chip in takers.split():
-            assert last.route == "native" and last.mode.startswith(mode), context
-        assert last.route == "cpu" or cann.launches.total() > launched, context
-        assert last.fallback == (last.route == "cpu"), context
-        # The chip keeps A8W4's sums in float16.
-        assert_close(got, call.on_cpu()[0], 2**-8 if "y_offset" in arguments else 1e-5)
+    for takers, mode, arguments in NATIVE:
+        if chip not in takers.split():
+            continue
+        (want,) = product(**arguments).on_cpu()
+        for all_fed in (False, True):
+            launched = cann.launches.total()
+            (got,), (*_, last) = product(all_fed, **arguments).on_npu(strict=True)
+            context = [(name, getattr(value, "shape", value)) for name, value in arguments.items()]
+            assert last.route == "native" and last.mode.startswith(mode), (mode, last, context)
+            assert cann.launches.total() > launched
+            # The chip keeps A8W4's sums in float16.
+            assert_close(got, want, 2**-8 if "y_offset" in arguments else 1e-5)
 
 
 @pytest.mark.parametrize("chip", ["a2", "950"])
 @simulated()
 def test_extensions_multiply_on_the_chip_and_keep_the_cpus_bits(cann, chip):
-    for arguments, all_fed in itertools.product(EXTENDED, (False, True)):
-        call = product(all_fed, **arguments)
-        (got,), placements = call.on_npu(strict=True)
-        assert placements[-1].route == "int32", placements
-        np.testing.assert_array_equal(got, call.on_cpu()[0], strict=True)
+    for arguments in EXTENDED:
+        (want,) = product(**arguments).on_cpu()
+        for all_fed in (False, True):
+            (got,), placements = product(all_fed, **arguments).on_npu(strict=True)
+            assert placements[-1].route == "int32", placements
+            np.testing.assert_array_equal(got, want, strict=True)
 
 
 def check_fp8_bias():

@@ -25,6 +25,11 @@ RELEASES = {
 }
 
 
+def _unbind(target, callback):
+    """Keeps the callback alive until exit. Every call fails from then on, as it does once torch_npu has finalized."""
+    target.value = None
+
+
 class Cann(Operators):
     def __init__(self, soc, devices=1, release=(9, 2, 0)):
         super().__init__({name: chip for chip, name in SOC_NAMES.items()}.get(soc), soc, devices, release)
@@ -38,12 +43,10 @@ class Cann(Operators):
     def install(self, root):
         """Answer for the libraries under `root`, and point ASCEND_HOME_PATH at them."""
         os.environ["ASCEND_HOME_PATH"] = str(root)
-        self._callbacks = []
         for name, target in targets(root):
-            self._callbacks.append(ctypes.CFUNCTYPE(*PROTOTYPES[name])(partial(self._call, name)))
-            target.value = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
-            # Every call fails from then on, as it does once torch_npu has finalized the runtime at exit.
-            atexit.register(setattr, target, "value", None)
+            callback = ctypes.CFUNCTYPE(*PROTOTYPES[name])(partial(self._call, name))
+            target.value = ctypes.cast(callback, ctypes.c_void_p).value
+            atexit.register(_unbind, target, callback)
         return self
 
     def leaks(self):
