@@ -46,7 +46,7 @@ def measure(name: str, source: Path, folder: Path, runs: int = _RUNS) -> Row:
 
 
 def write_stack(path: Path, layers: int, width: int, weight_type: type = np.int8) -> Path:
-    """Dynamically quantized layers with a residual. Float weights are quantized by the graph, so `fuse` computes them."""
+    """Dynamically quantized layers with a residual. Float weights get a QuantizeLinear, which `fuse` folds."""
     nodes, size = [], width * width * np.dtype(weight_type).itemsize
     constants = [numpy_helper.from_array(np.full(width, 0.01, np.float32), name) for name in ("scale", "bias")]
     constants.append(numpy_helper.from_array(np.zeros(width, np.int8), "zeros"))
