@@ -118,6 +118,18 @@ def test_a_quantized_softmax_keeps_its_rounding(layers):
     check(g, g.MatMul(probabilities, g.weight(16, 8)), layers=layers)
 
 
+@pytest.mark.parametrize("layers", [False, True])
+def test_the_adds_after_a_qlinear_matmul(layers):
+    g = Graph()
+    x = g.input(g.codes(5, 16, dtype=np.uint8)), np.float32(2**-5), np.uint8(120)
+    first, second = (np.float32(2**-4), np.uint8(100)), (np.float32(0.07), np.uint8(131))
+    product = g.QLinearMatMul(*x, g.codes(16, 16), np.float32(2**-8), np.int8(0), *first)
+    bias = g.codes(16, dtype=np.uint8), np.float32(0.0031), np.uint8(127)
+    biased = g.QLinearAdd(*bias, product, *first, *second, domain=MICROSOFT)
+    fused, _ = check(g, g.QLinearAdd(*x, biased, *second, *second, domain=MICROSOFT), dtype=np.uint8, layers=layers)
+    assert "QLinearAdd" not in operators(fused)
+
+
 def test_qoperators():
     g = Graph()
     x = g.input(g.codes(5, 16, dtype=np.uint8)), np.float32(2**-5), np.uint8(120)

@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
 from .emission import Quantized
 from .graphs import (
+    DOMAIN,
     FLOAT_TYPES,
+    MICROSOFT,
     Unfusable,
     attribute,
     has_one_element,
+    is_op,
     only_reader,
     optional_input,
     other_input,
@@ -120,3 +124,34 @@ def _requantized(builder: Builder, product: Product, scale: ir.Value, zero_point
         return builder.op("QuantizeLinear", result, *map(builder.folded, parameters))
 
     return replace(product, epilogue=quantize)
+
+
+def is_add_after_product(node: ir.Node) -> bool:
+    """Whether the node is the QLinearAdd of a bias or a residual to a product that has been fused."""
+    if not is_op(node, "QLinearAdd", domain=MICROSOFT):
+        return False
+    scales = (optional_input(node, index) for index in (1, 4, 6))
+    if not all(scale is not None and has_one_element(scale) for scale in scales):
+        return False
+    return any(_follows_product(optional_input(node, index), steps=4) for index in (0, 3))
+
+
+def _follows_product(value: ir.Value | None, steps: int) -> bool:
+    if produced_by(value, "QuantMatmulV5", domain=DOMAIN):
+        return True
+    node = produced_by(value, "QuantizeLinear", "DequantizeLinear", "Add")
+    return node is not None and steps > 0 and any(_follows_product(source, steps - 1) for source in node.inputs)
+
+
+def respell_add(builder: Builder, node: ir.Node) -> ir.Value:
+    """A QLinearAdd as standard nodes, which can then run in the product's epilogue."""
+    dtype = required_input(node, 0).dtype
+    if dtype is None:
+        raise Unfusable("the type of its codes is not known")
+
+    def parameters(index: int) -> list[ir.Value]:
+        zero_point = optional_input(node, index + 1) or builder.constant(np.zeros((), dtype.numpy()), "zero_point")
+        return [builder.folded(builder.reshape(value, [])) for value in (required_input(node, index), zero_point)]
+
+    terms = [builder.op("DequantizeLinear", node.inputs[index], *parameters(index + 1)) for index in (0, 3)]
+    return builder.op("QuantizeLinear", builder.op("Add", *terms), *parameters(6))
