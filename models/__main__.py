@@ -4,9 +4,7 @@ import argparse
 
 from . import MODELS, VARIANTS, path
 
-parser = argparse.ArgumentParser(
-    prog="python -m models", description="Export a model and print the file's path."
-)
+parser = argparse.ArgumentParser(prog="python -m models", description="Export a model and print the file's path.")
 parser.add_argument("model", choices=MODELS)
 parser.add_argument(
     "variants",

@@ -11,19 +11,14 @@ VARIANTS = ("float", *stock.QUANTIZERS, "hub-int8")
 
 
 def folder() -> Path:
-    return Path(
-        os.environ.get("ORT_ASCEND_MODELS")
-        or Path.home() / ".cache" / "ort-ascend" / "models"
-    )
+    return Path(os.environ.get("ORT_ASCEND_MODELS") or Path.home() / ".cache" / "ort-ascend" / "models")
 
 
 def path(name: str, variant: str = "float") -> Path:
     """The file of one model in one variant. Only building a `float` file needs torch and transformers."""
     lookup(name)
     if variant not in VARIANTS:
-        raise ValueError(
-            f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}"
-        )
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
     cached = folder() / f"{name}-{variant}.onnx"
     if not cached.exists():
         cached.parent.mkdir(parents=True, exist_ok=True)

@@ -18,11 +18,7 @@ class Cache:
     head_size: int
 
     def names(self, prefix: str) -> list[str]:
-        return [
-            f"{prefix}.{layer}.{part}"
-            for layer in range(self.layers)
-            for part in ("key", "value")
-        ]
+        return [f"{prefix}.{layer}.{part}" for layer in range(self.layers) for part in ("key", "value")]
 
 
 @dataclass(frozen=True)
@@ -31,9 +27,7 @@ class Model:
     kind: Literal["encoder", "decoder", "image", "audio"]
     token_types: bool = False
     cache: Cache | None = None
-    hub_int8: tuple[str, str] | None = (
-        None  # repository and file of a published int8 export
-    )
+    hub_int8: tuple[str, str] | None = None  # repository and file of a published int8 export
 
 
 MODELS = {
@@ -65,39 +59,24 @@ def lookup(name: str) -> Model:
     return MODELS[name]
 
 
-def feeds(
-    name: str, batch: int = 1, length: int = 128, *, past: int = 0, seed: int = 0
-) -> Feeds:
+def feeds(name: str, batch: int = 1, length: int = 128, *, past: int = 0, seed: int = 0) -> Feeds:
     """Random inputs of `length` tokens, after `past` cached ones. Images and audio have one fixed length."""
     model = lookup(name)
     random = np.random.default_rng(seed)
     if model.kind == "image":
-        return {
-            "pixel_values": random.uniform(-1, 1, (batch, 3, 224, 224)).astype(
-                np.float32
-            )
-        }
+        return {"pixel_values": random.uniform(-1, 1, (batch, 3, 224, 224)).astype(np.float32)}
     if model.kind == "audio":
-        return {
-            "input_features": random.uniform(-1, 1, (batch, 80, 3000)).astype(
-                np.float32
-            )
-        }
+        return {"input_features": random.uniform(-1, 1, (batch, 80, 3000)).astype(np.float32)}
     inputs = token_feeds(name, random.integers(*_WORD_IDS, (batch, length)))
     if model.cache and past:
         inputs["attention_mask"] = np.ones((batch, past + length), np.int64)
         inputs["position_ids"] = np.tile(np.arange(past, past + length), (batch, 1))
         shape = (batch, model.cache.heads, past, model.cache.head_size)
-        inputs |= {
-            key: random.standard_normal(shape, np.float32)
-            for key in model.cache.names("past_key_values")
-        }
+        inputs |= {key: random.standard_normal(shape, np.float32) for key in model.cache.names("past_key_values")}
     return inputs
 
 
-def token_feeds(
-    name: str, ids: NDArray[np.int64], mask: NDArray[np.int64] | None = None
-) -> Feeds:
+def token_feeds(name: str, ids: NDArray[np.int64], mask: NDArray[np.int64] | None = None) -> Feeds:
     """Every input of a text model for the tokens `ids` [batch, length], with an empty cache."""
     model = lookup(name)
     batch, length = ids.shape
@@ -110,8 +89,6 @@ def token_feeds(
     if model.kind == "decoder":
         inputs["position_ids"] = np.tile(np.arange(length), (batch, 1))
     if model.cache:
-        empty = np.zeros(
-            (batch, model.cache.heads, 0, model.cache.head_size), np.float32
-        )
+        empty = np.zeros((batch, model.cache.heads, 0, model.cache.head_size), np.float32)
         inputs |= dict.fromkeys(model.cache.names("past_key_values"), empty)
     return inputs

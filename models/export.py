@@ -30,9 +30,7 @@ class _Flat(torch.nn.Module):
             layer.keys, layer.values = past[2 * index], past[2 * index + 1]
             cache.layers.append(layer)
         logits = self.model(**inputs, past_key_values=cache, use_cache=True).logits
-        return logits, *(
-            tensor for layer in cache.layers for tensor in (layer.keys, layer.values)
-        )
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
 def _load(model: Model) -> torch.nn.Module:
@@ -40,9 +38,7 @@ def _load(model: Model) -> torch.nn.Module:
         "decoder": transformers.AutoModelForCausalLM,
         "image": transformers.AutoModelForImageClassification,
     }.get(model.kind, transformers.AutoModel)
-    loaded = loader.from_pretrained(
-        model.repository, dtype=torch.float32, attn_implementation="eager"
-    )
+    loaded = loader.from_pretrained(model.repository, dtype=torch.float32, attn_implementation="eager")
     loaded.config.use_cache = False
     return loaded.encoder if model.kind == "audio" else loaded
 
@@ -53,14 +49,8 @@ def _dynamic_axes(model: Model, names: list[str]) -> dict[str, dict[int, str]]:
     axes = {name: {0: "batch", 1: "length"} for name in names}
     if model.cache:
         axes["attention_mask"] = {0: "batch", 1: "total_length"}
-        axes |= {
-            name: {0: "batch", 2: "past_length"}
-            for name in model.cache.names("past_key_values")
-        }
-        axes |= {
-            name: {0: "batch", 2: "total_length"}
-            for name in model.cache.names("present")
-        }
+        axes |= {name: {0: "batch", 2: "past_length"} for name in model.cache.names("past_key_values")}
+        axes |= {name: {0: "batch", 2: "total_length"} for name in model.cache.names("present")}
     return axes
 
 
@@ -68,9 +58,7 @@ def export(name: str, destination: Path) -> None:
     model = lookup(name)
     example = feeds(name, batch=2, length=7, past=3)
     if "attention_mask" in example:
-        example["attention_mask"][1, -2:] = (
-            0  # without padding the trace could drop the mask
-        )
+        example["attention_mask"][1, -2:] = 0  # without padding the trace could drop the mask
     inputs = list(example)
     outputs = ["logits" if model.kind in ("decoder", "image") else "last_hidden_state"]
     if model.cache:

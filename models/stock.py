@@ -16,10 +16,7 @@ class _RandomSamples(quantization.CalibrationDataReader):
     """Random inputs: the static files are there to be timed, not to be accurate."""
 
     def __init__(self, name: str) -> None:
-        self._samples = (
-            feeds(name, length=64, past=4, seed=seed)
-            for seed in range(_CALIBRATION_SAMPLES)
-        )
+        self._samples = (feeds(name, length=64, past=4, seed=seed) for seed in range(_CALIBRATION_SAMPLES))
 
     def get_next(self) -> Feeds | None:
         return next(self._samples, None)
@@ -35,12 +32,10 @@ def _static(name: str, source: Path, destination: Path, **options: Any) -> None:
     quantization.quantize_static(source, destination, _RandomSamples(name), **options)
 
 
-def _int4(name: str, source: Path, destination: Path) -> None:
+def _int4(name: str, source: Path, destination: Path, symmetric: bool = True) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(
-        str(source), block_size=32, is_symmetric=True, accuracy_level=4
-    )
+    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, is_symmetric=symmetric, accuracy_level=4)
     quantizer.process()
     quantizer.model.save_model_to_file(str(destination))
 
@@ -56,6 +51,7 @@ QUANTIZERS = {
     ),
     "static-default": _static,
     "int4": _int4,
+    "int4-asymmetric": partial(_int4, symmetric=False),
 }
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .numpy_ops import quant_matmul as quant_matmul
     from .placements import placement as placement
     from .profiling import end_profiling as end_profiling
+    from .quantization.quantizer import quantize as quantize
     from .rewrite.fusion import fuse as fuse
     from .rewrite.fusion import inspect as inspect
     from .running import run as run
@@ -35,6 +36,7 @@ _MODULE_OF: dict[str, str] = {
     "inspect": "rewrite.fusion",
     "quant_matmul": "numpy_ops",
     "placement": "placements",
+    "quantize": "quantization.quantizer",
     "run": "running",
     "selected_isa": "_native",
 }

@@ -15,6 +15,7 @@ from .console import print_line, print_problem
 COMMANDS: list[str] = [
     # one a line, in the order of --help
     "fuse",
+    "quantize",
     "inspect",
     "devices",
     "compare",

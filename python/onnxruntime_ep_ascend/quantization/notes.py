@@ -1,0 +1,45 @@
+"""What the report says of the target: the casts that a chip needs, or that a chip would not run the CPU's forms."""
+
+import onnx_ir as ir
+
+from .. import chips
+from ..rewrite.graphs import DOMAIN, produced_by, required_input, type_name
+from ..rewrite.resolver import call_of
+from .recipes import TARGETS
+
+
+def target_notes(products: list[ir.Node], target: str) -> list[str]:
+    if target != "cpu":
+        on_host = [node for node in _quantizers(products) if chips.place(target, *call_of(node)).route == "cpu"]
+        note = f"{len(on_host)} activations are quantized on the CPU: the {target}'s DynamicQuantV3 has no MX scales."
+        return [note] if on_host else []
+    refusing = {
+        chip: count
+        for chip in TARGETS[1:]
+        if (count := sum(chips.place(chip, *call_of(node)).route == "cpu" for node in products))
+    }
+    counts = ", ".join(f"{count} on the {chip}" for chip, count in refusing.items())
+    note = f"Products in these forms will not run on an NPU ({counts}). --target writes forms that do."
+    return [note] if refusing else []
+
+
+def _quantizers(products: list[ir.Node]) -> list[ir.Node]:
+    found = (produced_by(node.inputs[0], "DynamicQuantV3", domain=DOMAIN) for node in products)
+    return [node for node in dict.fromkeys(found) if node is not None]
+
+
+def describe_casts(name: str, products: list[ir.Node], x: ir.Value, result: ir.Value) -> list[str]:
+    """The casts between a site's activation and its products, and between those and its result."""
+    quantized = [required_input(node, 0) for node in _quantizers(products)]
+    steps = [("input", x, quantized[0])]
+    if len(quantized) > 1:
+        steps += [
+            ("codes", required_input(products[0], 0), required_input(products[0], 2)),
+            ("residual", x, quantized[1]),
+        ]
+    steps += [("output", product.outputs[0], result) for product in products]
+    return [
+        f"{name}: {what} from {type_name(source)} to {type_name(converted)}"
+        for what, source, converted in steps
+        if source.dtype != converted.dtype
+    ]
