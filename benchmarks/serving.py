@@ -12,12 +12,14 @@ import numpy as np
 import onnxruntime as ort
 import psutil
 import uvloop
-from onnxruntime_ep_ascend.timing import time_in_turns
 
 import onnxruntime_ep_ascend as oea
-from benchmarks.load import Load, binary_request
-from benchmarks.server_process import ServerProcess
 from models import cache, catalog
+from onnxruntime_ep_ascend.timing import time_in_turns
+
+from .load import Load, binary_request
+from .results import environment, table
+from .server_process import ServerProcess
 
 CORES = len(os.sched_getaffinity(0))
 CLIENTS, ROUNDS, TURN_SECONDS = 16, 3, 0.4
@@ -36,7 +38,7 @@ async def prepared_load(server: ServerProcess, batch: int, length: int, connecti
     return load
 
 
-async def measure_overhead(server: ServerProcess, path: Path) -> None:
+async def measure_overhead(server: ServerProcess, path: Path) -> str:
     options = ort.SessionOptions()
     options.intra_op_num_threads = CORES
     session = oea.create_session(path, options, device="cpu")
@@ -52,12 +54,12 @@ async def measure_overhead(server: ServerProcess, path: Path) -> None:
         served += await load.latencies(200)
     load.close()
     run_ms, request_ms = median(direct) * 1e3, median(served) * 1e3
-    print("| One client, 1x16 tokens | `session.run` | Binary REST request | Overhead |\n|---|--:|--:|--:|")
-    print(f"| Median | {run_ms:.2f} ms | {request_ms:.2f} ms | {request_ms - run_ms:.2f} ms |\n")
+    row = [f"{time:.2f} ms" for time in (run_ms, request_ms, request_ms - run_ms)]
+    return table("One client, 1x16 tokens", ["`session.run`", "Binary REST request", "Overhead"], [row])
 
 
-async def measure_throughput(servers: Servers) -> None:
-    print(f"| {CLIENTS} clients | Server | Best setting | Requests/s | Ratio |\n|---|---|---|--:|--:|")
+async def measure_throughput(servers: Servers) -> str:
+    rows = []
     for length in (16, 128):
         loads = {key: await prepared_load(server, 1, length, CLIENTS) for key, server in servers.items()}
         rates: dict[tuple[str, str], list[float]] = {key: [] for key in loads}
@@ -75,11 +77,11 @@ async def measure_throughput(servers: Servers) -> None:
             for contender, _ in rates
         }
         for contender, (rate, setting) in best.items():
-            print(f"| 1x{length} tokens | {contender} | `{setting}` | {rate:.0f} | {rate / best[STOCK][0]:.2f}x |")
-    print()
+            rows.append([f"1x{length}", contender, f"`{setting}`", f"{rate:.0f}", f"{rate / best[STOCK][0]:.2f}x"])
+    return table(f"{CLIENTS} clients", ["Tokens", "Server", "Best setting", "Requests/s", "Ratio"], rows)
 
 
-async def measure_overload(server: ServerProcess) -> None:
+async def measure_overload(server: ServerProcess) -> str:
     load = await prepared_load(server, 2, 128, OVERLOAD_CONNECTIONS)
     capacity = (await load.closed_loop(CLIENTS, 1)).per_second("right")
     process = psutil.Process(server.process.pid)
@@ -99,11 +101,9 @@ async def measure_overload(server: ServerProcess) -> None:
         "Time to a refusal: median; 99th percentile": f"{typical:.1f}; {slow:.1f} ms",
         "Resident memory: before; halfway; at the end": "; ".join(f"{size / 2**20:.0f}" for size in resident) + " MiB",
     }
-    print(f"| {OVERLOAD} times capacity, 2x128 tokens | |\n|---|---|")
-    for label, value in rows.items():
-        print(f"| {label} | {value} |")
     if tally.outcomes["wrong"] or tally.outcomes["lost"]:
-        raise RuntimeError("answers were wrong or lost")
+        raise RuntimeError(f"answers were wrong or lost: {dict(tally.outcomes)}")
+    return table(f"{OVERLOAD} times capacity, 2x128 tokens", ["Measure", "Result"], rows.items())
 
 
 async def main() -> None:
@@ -124,9 +124,10 @@ async def main() -> None:
         for server in servers.values():
             server.request("GET", "/v2/health/ready")
 
-        await measure_overhead(servers[OURS, ONE_WIDE_RUN], hub_file)
-        await measure_throughput(servers)
-        await measure_overload(servers[OURS, ONE_WIDE_RUN])
+        print(f"Measured on {environment(['kserve'])}.", end="\n\n")
+        print(await measure_overhead(servers[OURS, ONE_WIDE_RUN], hub_file), end="\n\n")
+        print(await measure_throughput(servers), end="\n\n")
+        print(await measure_overload(servers[OURS, ONE_WIDE_RUN]))
 
 
 if __name__ == "__main__":
