@@ -48,7 +48,8 @@ def cases(options: argparse.Namespace) -> Iterator[Record]:
             "quantize": {"4096x0": [machine.uncached_bytes() // (4096 * 4)]} if name in QUANTIZED_TYPES else {},
         }[suite]
         for shape, rows in shapes.items():
-            if suite != "shapes" or not options.shape:
+            odd_k = int(shape.split("x")[0]) % 2
+            if not (suite == "shapes" and options.shape) and not (odd_k and FORMATS[name].packs_activations):
                 for m in options.m if options.m and suite in ("cached", "shapes") else rows:
                     yield {"suite": suite, "format": name, "shape": shape, "threads": threads, "m": m}
 

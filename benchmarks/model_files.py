@@ -74,8 +74,8 @@ def natural_feeds(model: str) -> dict:
     if entry.kind not in ("encoder", "decoder"):
         return models.feeds(model)
     tokenizer = Tokenizer.from_file(hf_hub_download(entry.repository, "tokenizer.json"))
-    tokenizer.no_padding()
-    return models.token_feeds(model, np.array([tokenizer.encode(_TEXT).ids]))
+    tokens = tokenizer.compile().encode(_TEXT)
+    return models.token_feeds(model, np.array([tokens.ids[: sum(tokens.attention_mask)]], np.int64))
 
 
 def _made(folder: str, name: str, make: Callable[[Path], object]) -> Path:

@@ -36,6 +36,11 @@ class Format:
     def arithmetic(self) -> str:
         return "bf16" if "float8" in self.activations.get("dst_type", "") else "int8"
 
+    @property
+    def packs_activations(self) -> bool:
+        """Two to a byte, which needs an even k."""
+        return self.activations.get("dst_type") in ("int4", "float4_e2m1fn")
+
     def weight_bytes(self, k: int, n: int) -> int:
         return ceil(k * n / 2) if self.weight in _FOUR_BITS else k * n
 
