@@ -68,6 +68,13 @@ def test_symmetric_per_token_becomes_dynamic_quant(opset, floor):
     assert operators(fused) == {"DynamicQuantV3": 1, "QuantMatmulV5": 1, "Slice": 1}
 
 
+@pytest.mark.parametrize(("k", "fused"), [(16, 1), (32, 0)])
+def test_tokens_that_are_reshaped_before_the_product(k, fused):
+    g = Graph()
+    rows = g.Reshape(per_token(g, g.input(g.floats(2, 4, 16))), np.int64([-1, k]))
+    check(g, g.Gemm(rows, spelled_weight(g, k, 8)), fused=fused)
+
+
 def test_another_range_keeps_its_own_rounding():
     g = Graph()
     fused, _ = check(g, g.MatMul(per_token(g, g.input(g.floats(2, 4, 16)), limit=7), spelled_weight(g, 16, 8)))

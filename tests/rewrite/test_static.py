@@ -78,6 +78,23 @@ def test_rearranged_activations():
     check(g, *(g.MatMul(view, g.weight(16, 8)) for view in views), fused=4)
 
 
+def test_reshaped_fp8_and_reshaped_weights():
+    g = Graph()
+    x = g.input(g.floats(2, 5, 16))
+    rows = g.Reshape(g.qdq(x, np.float32(0.01), FP8(0)), np.int64([-1, 16]))
+    flat = g.Reshape(g.qdq(g.floats(128), np.float32(0.01), FP8(0)), np.int64([16, 8]))
+    same = g.Reshape(g.weight(16, 8), np.int64([16, 8]))
+    regrouped = g.Reshape(g.weight(8, 16), np.int64([16, 8]))
+    _, report = check(g, g.Gemm(rows, flat), *(g.MatMul(g.activation(x), w) for w in (same, regrouped)), fused=2)
+    assert "weight has several scales, and is rearranged" in report.unfused[0].reason
+
+
+def test_scales_for_each_token_need_a_known_rank():
+    g = Graph()
+    x = g.qdq(g.input(g.floats(3, 5, 16), None), g.scales(5), g.codes(5), axis=-2)
+    check(g, g.MatMul(x, g.weight(16, 8)), fused=0)
+
+
 def test_scales_for_each_token():
     g = Graph()
     x = g.qdq(g.input(g.floats(5, 5, 16)), g.scales(5), g.codes(5), axis=1)
@@ -122,7 +139,7 @@ def test_a_quantized_softmax_keeps_its_rounding(layers):
 def test_the_adds_after_a_qlinear_matmul(layers):
     g = Graph()
     x = g.input(g.codes(5, 16, dtype=np.uint8)), np.float32(2**-5), np.uint8(120)
-    first, second = (np.float32(2**-4), np.uint8(100)), (np.float32(0.07), np.uint8(131))
+    first, second = (np.float32(2**-4), np.uint8(100)), (np.float32(0.07131), np.uint8(131))
     product = g.QLinearMatMul(*x, g.codes(16, 16), np.float32(2**-8), np.int8(0), *first)
     bias = g.codes(16, dtype=np.uint8), np.float32(0.0031), np.uint8(127)
     biased = g.QLinearAdd(*bias, product, *first, *second, domain=MICROSOFT)

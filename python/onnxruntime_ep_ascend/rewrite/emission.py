@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from .builder import Builder
-from .graphs import DOMAIN, Unfusable, rank_of, static_dim, static_shape
+from .graphs import DOMAIN, Unfusable, has_one_element, rank_of, static_dim, static_shape
 
 _PRODUCT_RANKS = range(2, 7)
 _LONGEST_GROUP = 0xFFFF  # group_size packs each length in 16 bits
@@ -32,6 +32,10 @@ class Quantized:
     group: int = 0  # how many elements along k share a scale; 0 when all do
     hifloat8: bool = False
     out_offset: ir.Value | None = None  # a weight's: added to an int8 result
+
+    @property
+    def per_tensor(self) -> bool:
+        return all(value is None or has_one_element(value) for value in (self.scale, self.zero_point))
 
 
 @dataclass(frozen=True)
@@ -91,14 +95,16 @@ def emit_product(
         return _emit_matmul(builder, x1, x2, bias, out_type, attributes)
 
     weight_shape = static_shape(x2.codes)
-    if weight_shape is None or len(weight_shape) != 2 or (isinstance(x1, Quantized) and x1.transposed):
+    if weight_shape is None or len(weight_shape) != 2:
         raise Unfusable("its activation's rank is not known to be 2 to 6, and its weight is not a matrix")
+    if isinstance(x1, Quantized) and (x1.transposed or not x1.per_tensor):
+        raise Unfusable("its activation's rank is not known to be 2 to 6, and it is transposed or has several scales")
     rows = builder.shared_op("Flatten", activation, axis=-1) if builder.opset >= 11 else None
     if rows is None or rows.dtype is None:  # Flatten has no negative axis before opset 11, and few types
         k = static_dim(activation, -1) or weight_shape[x2.transposed]
         rows = builder.reshape(activation, [-1, k])
     rows.shape = rows.shape if rows.shape is not None else ir.Shape([None, None])
-    flat = replace(x1, x=rows) if isinstance(x1, Dynamic) else _with_flat_parameters(builder, x1, rows)
+    flat = replace(x1, x=rows) if isinstance(x1, Dynamic) else replace(x1, codes=rows)
     product = _emit_matmul(builder, flat, x2, bias, out_type, attributes)
 
     n = builder.integers(static_dim(product, -1) or weight_shape[not x2.transposed])
@@ -106,16 +112,6 @@ def emit_product(
     # Reshape reads a 0 as "copy this dimension" unless told otherwise, which it can be from opset 14.
     allowzero = 1 if builder.opset >= 14 else None
     return builder.op("Reshape", product, builder.shared_op("Concat", leading, n, axis=0), allowzero=allowzero)
-
-
-def _with_flat_parameters(builder: Builder, operand: Quantized, rows: ir.Value) -> Quantized:
-    if operand.group:
-        raise Unfusable("its activation has scales in groups, and a rank that is not known to be 2 to 6")
-    scale, zero_point = (
-        value if value is None or rank_of(value) in (0, 1) else builder.reshape(value, [-1])
-        for value in (operand.scale, operand.zero_point)
-    )
-    return replace(operand, codes=rows, scale=scale, zero_point=zero_point)
 
 
 def _emit_matmul(

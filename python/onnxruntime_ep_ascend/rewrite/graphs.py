@@ -107,6 +107,14 @@ def varies_only_along(value: ir.Value, axis: int) -> bool:
     return rank is not None and all(static_dim(value, other) == 1 for other in range(-rank, 0) if other != axis)
 
 
+def is_copy(node: ir.Node) -> bool:
+    """Whether the node's output is its first input."""
+    if is_op(node, "Reshape"):
+        shape = static_shape(node.outputs[0])
+        return shape is not None and shape == static_shape(required_input(node, 0))
+    return is_op(node, "Identity", "Sum") and len(node.inputs) == 1
+
+
 def without_copies(value: ir.Value) -> ir.Value:
     """The value before any Identity nodes and Casts to the same type."""
     while (node := produced_by(value, "Identity", "Cast")) and (source := required_input(node, 0)).dtype == value.dtype:

@@ -25,7 +25,7 @@ def read_product(builder: Builder, node: ir.Node) -> Product:
         raise Unfusable("it is excluded")
     reader = _READERS.get((node.domain, node.op_type))
     if reader is None:
-        raise Unfusable(_NEVER_FUSED.get(node.op_type, f"{node.op_type} has no quantized form here"))
+        raise Unfusable(_NEVER_FUSED.get(node.op_type, f"{node.op_type} is not among the operators that are fused"))
     return reader(builder, node)
 
 

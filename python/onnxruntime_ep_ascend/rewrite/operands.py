@@ -38,6 +38,7 @@ class Side:
 
     is_weight: bool
     transposed: bool = False
+    rearranged: bool = False  # on its way to the product, so that its own axes are not the product's
 
     @property
     def name(self) -> str:
@@ -83,6 +84,8 @@ def read_dequantize(builder: Builder, node: ir.Node, side: Side) -> Quantized:
         raise Unfusable(f"its {side.name}'s scale is {type_name(scale)}")
     if has_one_element(scale):
         return make_quantized(builder, side, codes, scale, zero_point)
+    if side.rearranged:
+        raise Unfusable(f"its {side.name} has several scales, and is rearranged before the product")
     if scale.shape is None:
         raise Unfusable(f"the shape of its {side.name}'s scale is not known")
 
@@ -110,12 +113,13 @@ def make_quantized(
     codes = without_copies(codes)
     if codes.dtype not in INTEGER_CODES + FLOAT_CODES:
         raise Unfusable(f"its {side.name} is {type_name(codes)}, which no mode takes")
-    if side.is_weight and rank_of(codes) == 1:
+    is_matrix = side.is_weight and not side.rearranged
+    if is_matrix and rank_of(codes) == 1:
         raise Unfusable("its weight is a vector")
     if side.is_weight:
         _check_chain_allowed(codes)
     flat = all(value is None or rank_of(value) in (0, 1) for value in (scale, zero_point))
-    if side.is_weight and flat and (transpose := codes.producer()) is not None and swaps_last_axes(transpose):
+    if is_matrix and flat and (transpose := codes.producer()) is not None and swaps_last_axes(transpose):
         # Reading it as stored keeps one copy of a table that is tied to an embedding.
         check_allowed(transpose)
         codes, side = without_copies(required_input(transpose, 0)), side.flipped()
@@ -135,10 +139,6 @@ def _check_chain_allowed(codes: ir.Value) -> None:
     while constant_tensor(codes) is not None and (node := codes.producer()) is not None and node.inputs:
         check_allowed(node)
         codes = required_input(node, 0)
-
-
-def is_per_tensor(operand: Quantized) -> bool:
-    return all(value is None or has_one_element(value) for value in (operand.scale, operand.zero_point))
 
 
 def as_dynamic(builder: Builder, operand: Quantized) -> Operand:

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from .constants import constant_tensor
-from .graphs import DOMAIN, MICROSOFT, attribute, optional_input, static_shape
+from .graphs import DOMAIN, MICROSOFT, attribute, is_copy, optional_input, static_shape
 
 # The input that holds the second operand.
 _PRODUCTS = {
@@ -59,8 +59,7 @@ def stored_source(value: ir.Value | None) -> ir.Value | None:
         node = None if value is None else value.producer()
         if node is None or node.op_type == "Constant":
             return value
-        copies = node.op_type == "Sum" and len(node.inputs) == 1
-        if not (copies or node.op_type in _WEIGHT_STEPS or "quantize" in node.op_type.lower()):
+        if not (is_copy(node) or node.op_type in _WEIGHT_STEPS or "quantize" in node.op_type.lower()):
             return None if constant_tensor(value) is None else value
         operands = node.inputs[:2] if node.op_type == "Mul" else node.inputs[:1]
         value = max(operands, key=lambda operand: _size(operand) or math.inf, default=None)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from .builder import Builder
+from .constants import constant_tensor
 from .emission import Dynamic, Plain, Quantized
-from .graphs import FLOAT_TYPES, Unfusable, is_op, required_input
+from .graphs import FLOAT_TYPES, Unfusable, is_copy, is_op, required_input, static_dim
 from .microscaling import is_microscaled, read_microscaled
-from .operands import Operand, Side, as_dynamic, is_dequantize, is_per_tensor, read_dequantize, swaps_last_axes
+from .operands import Operand, Side, as_dynamic, is_dequantize, read_dequantize, swaps_last_axes
 from .selection import check_allowed
 from .spelled_out import read_arithmetic, read_grouped_arithmetic
 
@@ -45,14 +46,14 @@ def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType 
     operand: Operand | None
     if is_dequantize(node):
         operand = read_dequantize(builder, node, side)
-    elif widens or is_op(node, "Identity") or (is_op(node, "Sum") and len(node.inputs) == 1):
+    elif widens or is_copy(node):
         operand = upwards(side)
     elif swaps_last_axes(node):
         operand = upwards(side.flipped())
     elif is_op(node, "Reshape") and side.is_weight and (grouped := read_grouped_arithmetic(builder, node, side)):
         operand = grouped
     elif is_op(node, *_REARRANGEMENTS):
-        operand = _rearranged(builder, node, upwards(Side(is_weight=False)), side)
+        operand = _rearranged(builder, node, upwards(replace(side, transposed=False, rearranged=True)), side)
     elif is_microscaled(node):
         operand = read_microscaled(builder, node, side)
     elif "quantize" in node.op_type.lower() and node.domain:
@@ -64,14 +65,28 @@ def _read(builder: Builder, value: ir.Value, side: Side, precision: ir.DataType 
     return operand
 
 
-def _rearranged(builder: Builder, node: ir.Node, operand: Operand | None, side: Side) -> Quantized | None:
-    """With one scale for the whole tensor, the codes can be rearranged in place of the values."""
+def _rearranged(builder: Builder, node: ir.Node, operand: Operand | None, side: Side) -> Operand | None:
+    """With one scale for the whole tensor, the codes can be rearranged in place of the values.
+
+    A quantization of each row can instead come after a node that leaves the rows whole.
+    """
     if operand is None:
         return None
-    if isinstance(operand, Dynamic) or not is_per_tensor(operand) or operand.group:
-        raise Unfusable(f"a {node.op_type} moves the axis of its {side.name}'s scales")
-    if operand.transposed or operand.codes.dtype not in (ir.DataType.INT8, ir.DataType.UINT8):
-        raise Unfusable(f"a {node.op_type} lies between its {side.name}'s dequantization and the product")
     attributes = {name: found.value for name, found in node.attributes.items()}
+    if isinstance(operand, Dynamic) and _keeps_rows(node) and not side.transposed:
+        return replace(operand, x=builder.shared_op(node.op_type, operand.x, *node.inputs[1:], **attributes))
+    if isinstance(operand, Dynamic) or not operand.per_tensor or operand.group:
+        raise Unfusable(f"its {side.name} has several scales, and is rearranged before the product")
+    dtype, is_constant = operand.codes.dtype, constant_tensor(operand.codes) is not None
+    movable = dtype in (ir.DataType.INT8, ir.DataType.UINT8) or (
+        node.op_type == "Reshape" and dtype is not None and (dtype.bitwidth == 8 or is_constant)
+    )
+    if operand.transposed or not movable:
+        raise Unfusable(f"a {node.op_type} lies between its {side.name}'s dequantization and the product")
     codes = builder.shared_op(node.op_type, operand.codes, *node.inputs[1:], **attributes)
     return replace(operand, codes=codes, transposed=side.transposed)
+
+
+def _keeps_rows(node: ir.Node) -> bool:
+    k = static_dim(node.outputs[0], -1)
+    return is_op(node, "Reshape", "Flatten") and k is not None and k == static_dim(required_input(node, 0), -1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .graphs import DOMAIN, attribute, optional_input, rank_of, static_dim, static_shape, type_name
+from .graphs import DOMAIN, attribute, is_copy, optional_input, rank_of, static_dim, static_shape, type_name
 from .products import convolution_weight_count, is_weight, second_operand, stored_source, weight_count
 from .selection import is_excluded
 
@@ -133,9 +133,6 @@ def _stored_format(value: ir.Value | None) -> str:
         source = node.inputs[0]
         if node.op_type.endswith("DequantizeLinear"):
             return type_name(source)
-        if node.op_type not in ("Identity", "Cast", "Transpose", "Reshape") and (node.op_type, len(node.inputs)) != (
-            "Sum",
-            1,
-        ):
+        if node.op_type not in ("Cast", "Transpose", "Reshape") and not is_copy(node):
             break
     return type_name(stored_source(value) if is_weight(value) else value)

@@ -265,6 +265,17 @@ def _quantized_broadcast(node: ir.Node) -> Sequence[Outline]:
     return [Outline(operands[0].dtype, result.dims) for result in _standard_outputs("Add", 13, (), floats, 1)]
 
 
+def _quantized_gemm(node: ir.Node) -> Sequence[Outline]:
+    zero_point = optional_input(node, 8)
+    n = static_dim(required_input(node, 3), 0 if attribute(node, "transB", 0) else 1)
+    return [Outline(ir.DataType.FLOAT if zero_point is None else zero_point.dtype, (None, n))]
+
+
+def _fused_matmul(node: ir.Node) -> Sequence[Outline]:
+    ranks = [rank_of(required_input(node, index)) or 0 for index in (0, 1)]
+    return [Outline(required_input(node, 0).dtype, (None,) * max(ranks) if min(ranks) >= 2 else None)]
+
+
 def _gather_blocks(node: ir.Node) -> Sequence[Outline]:
     table, indices = (outline_of(required_input(node, index)).dims for index in (0, 1))
     dims = None if table is None or indices is None else (None,) * (len(table) + len(indices) - 1)
@@ -292,6 +303,9 @@ _RULES: dict[tuple[str, str], Callable[[ir.Node], Sequence[Outline]]] = {
     (MICROSOFT, "MatMulIntegerToFloat"): _float_product,
     (MICROSOFT, "QuantizeLinear"): _typed_like(2, ir.DataType.UINT8),
     (MICROSOFT, "DequantizeLinear"): _typed_like(1),
+    (MICROSOFT, "QGemm"): _quantized_gemm,
+    (MICROSOFT, "FusedMatMul"): _fused_matmul,
+    (MICROSOFT, "FusedGemm"): _fused_matmul,
     (MICROSOFT, "QLinearAdd"): _quantized_broadcast,
     (MICROSOFT, "QLinearMul"): _quantized_broadcast,
     (MICROSOFT, "GatherBlockQuantized"): _gather_blocks,
