@@ -3,6 +3,7 @@
 import ipaddress
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -106,3 +107,9 @@ def test_a_model_that_rejects_generated_inputs_is_served_cold(tmp_path):
     [path] = graphs.save(tmp_path, odd=model)
     with pytest.warns(UserWarning, match="not warmed up"):
         assert load_model("odd", path, Settings(threads=1, device="cpu")).name == "odd"
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "kserve", None)
+    assert main(["serve", "model.onnx"]) == 1
+    assert "pip install '.[serve]'" in capsys.readouterr().err
