@@ -86,6 +86,14 @@ def test_quantized_mask_is_not_expanded():
     assert sorted(found) == sorted([*PACKED, "Where", "quantize,dequantize"])
 
 
+def test_batch_of_one_with_a_mask_of_unknown_shape():
+    net = Net()
+    x = net.input(1, 5, 16)
+    q, k, v = (split_heads(net, net.linear(x, 32)) for _ in range(3))
+    mask = net.input(None, None, None, None, content=net.floats(1, 1, 5, 5))
+    assert operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Add(x, mask)))) == PACKED
+
+
 def test_scale_between_two_masks():
     net = Net()
     bias = net.input("batch", 1, 1, "rows")

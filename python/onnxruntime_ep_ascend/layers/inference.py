@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..rewrite.graphs import optional_input
 from . import contents
 from .contents import MOST_ITEMS, Item, Items
-from .kinds import PRODUCT, kind_of
+from .kinds import DEQUANTIZE, ELEMENTWISE, PRODUCT, QUANTIZE, kind_of
 from .sizes import Size, Symbolic, product, quotient, total, unknown
 
 OpenDims = tuple[Size | None, ...]
@@ -21,6 +21,7 @@ class Fact(NamedTuple):
     dims: OpenDims | None = None
     items: Items | None = None  # of a scalar or a short vector
     activation: bool = False  # computed from one of our products, unlike masks and position tables
+    scores: bool = False  # from a batched MatMul on an activation, as attention's scores are
 
     @property
     def integers(self) -> tuple[int, ...] | None:
@@ -39,6 +40,7 @@ UNKNOWN = Fact()
 Operands = Sequence[Fact]
 Rule = Callable[[ir.Node, Operands], Fact | list[Fact]]
 _RULES: dict[str, Rule] = {}
+_ON_SCORES = {"Add", "Sub", "Mul", "Div", "Max", "Where", "Reshape", ELEMENTWISE, *QUANTIZE, *DEQUANTIZE}
 _TESTS = "Equal Less LessOrEqual Greater GreaterOrEqual IsNaN"
 
 
@@ -54,9 +56,12 @@ def of_node(node: ir.Node, operands: Operands) -> list[Fact]:
     except (LookupError, TypeError, ValueError):  # a malformed node is for the runtime to report
         found = UNKNOWN
     results = [found] if isinstance(found, Fact) else found
-    if kind == PRODUCT or (kind != "Shape" and any(fact.activation for fact in operands)):
-        return [fact._replace(activation=True) for fact in results]
-    return results
+    activation = kind == PRODUCT or (kind != "Shape" and any(fact.activation for fact in operands))
+    if kind in ("MatMul", "ms:FusedMatMul"):
+        scores = operands[0].activation and len(operands[-1].dims or ()) > 2
+    else:
+        scores = kind in _ON_SCORES and any(fact.scores for fact in operands)
+    return [fact._replace(activation=True, scores=scores) for fact in results] if activation else results
 
 
 def axes_of(node: ir.Node, operands: Operands) -> Sequence[int] | None:
@@ -125,19 +130,23 @@ def _broadcast(*shapes: OpenDims | None, leader: OpenDims = ()) -> OpenDims | No
     dims = []
     for axis in range(-max(map(len, known)), 0):
         sizes = {shape[axis] for shape in known if -axis <= len(shape)} - {1}
-        if -axis <= len(leader) and leader[axis] != 1:
+        fixed: set[Size | None] = {size for size in sizes if isinstance(size, int)}
+        if -axis <= len(leader) and leader[axis] is not None and not (leader[axis] == 1 and fixed):
             sizes = {leader[axis]}
         elif len(sizes) > 1:
-            sizes = {size for size in sizes if isinstance(size, int)} or sizes - {_at_most(size) for size in sizes}
+            sizes = fixed or sizes - {_at_most(size) for size in sizes}
         dims.append(None if len(sizes) > 1 else sizes.pop() if sizes else 1)
     return tuple(dims)
 
 
 def _leader(operands: Operands) -> OpenDims:
     """Masks and rotary tables are taken to fit the heads they apply to. Attention checks that in each run."""
-    shapes = [fact.dims for fact in operands if fact.activation]
-    dims = (shapes[0] if shapes else None) or (1,)
-    return dims if isinstance(dims[-1], Symbolic) or (len(dims) > 3 and len(shapes) == 1) else ()
+    for fact in operands:
+        if fact.scores and fact.dims:
+            return fact.dims
+    shapes = [fact.dims or () for fact in operands if fact.activation]
+    by_head = len(shapes) == 1 and len(shapes[0]) > 3
+    return tuple(None if size == 1 else size for size in shapes[0]) if by_head else ()
 
 
 @_rule("Constant")

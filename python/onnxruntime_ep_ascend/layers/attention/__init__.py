@@ -34,7 +34,7 @@ def _fit_together(core: Core, query: Operand, key: Operand, value: Operand) -> b
         (query.rows, *query.columns.shape) == (rows, heads, size)
         and key.columns.shape == value.columns.shape
         and key.columns.shape[1] == size
-        and key.rows == value.rows
+        and (key.past is None or key.rows == value.rows)
         and (key.past is None) == (value.past is None)
         and query.rotation == key.rotation
         and (value.rotation, value.factor) == (None, 1)
