@@ -94,6 +94,25 @@ def test_batch_of_one_with_a_mask_of_unknown_shape():
     assert operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Add(x, mask)))) == PACKED
 
 
+@pytest.mark.parametrize("spelling", ["flat", "coordinates", "first row"])
+def test_mask_picked_by_computed_indices(spelling):
+    net = Net()
+    q, k, v = projections(net)
+    visible = net.input("batch", "rows", content=np.tri(2, 5, 2, dtype=bool))
+    batch, keys = (net.Gather(net.Shape(k), axis) for axis in (0, 2))
+    rows, columns = net.Unsqueeze(net.Range(0, batch, 1), [1, 2, 3]), net.Unsqueeze(net.Range(0, keys, 1), [0, 1, 2])
+    if spelling == "coordinates":
+        shape = net.Shape(net.Max(rows, columns))
+        mask = net.GatherND(
+            visible, net.Concat(*(net.Unsqueeze(net.Expand(x, shape), [-1]) for x in (rows, columns)), axis=-1)
+        )
+    else:
+        indices = net.Add(columns, net.Mul(rows, keys if spelling == "flat" else 0))
+        mask = net.Reshape(net.Gather(net.Flatten(visible, axis=2), indices), net.Shape(indices))
+    found = operators(net, join_heads(net, attend(net, q, k, v, lambda x: net.Where(mask, x, -math.inf))))
+    assert "Attention" in found and ("Range" in found) == (spelling == "first row")
+
+
 def test_scale_between_two_masks():
     net = Net()
     bias = net.input("batch", 1, 1, "rows")

@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import helper
 
+import onnxruntime_ep_ascend as oea
 from tests.layers.attentions import attend, join_heads, split_heads
 from tests.layers.nets import PRODUCT, Net, checked, fused, listing, operators, run
 
@@ -99,3 +101,21 @@ def test_deep_model():
     for _ in range(60):
         x = block(net, x)
     assert listing(fused(net.model(x)).graph) == BLOCK * 60
+
+
+def test_fuse_on_a_dynamically_quantized_file_agrees_with_onnx_runtime(tmp_path):
+    def linear(x, n, name):
+        codes, scale, zero_point = net.DynamicQuantizeLinear(x, outputs=3)
+        weight, weight_scale = net.weight(16, n)
+        sums = net.MatMulInteger(codes, weight // 2, zero_point, name=name)  # 7 bits: without VNNI, 8 saturate
+        return net.Add(net.Mul(net.Cast(sums, to=1), net.Mul(scale, weight_scale)), net.floats(n))
+
+    net = Net()
+    net.linear = linear
+    model = net.model(block(net, net.input("batch", "rows", 16)))
+    del model.opset_import[1:]
+    oea.fuse(model, tmp_path / "fused.onnx")
+    result = onnx.load(tmp_path / "fused.onnx")
+    assert listing(result.graph) == BLOCK
+    expected = ort.InferenceSession(model.SerializeToString()).run(None, net.feeds)
+    np.testing.assert_allclose(run(result, net.feeds), expected, rtol=1e-5, atol=1e-5)

@@ -53,6 +53,24 @@ def test_only_pairs_on_one_grid_collapse(second, steps):
     assert operators(net, y)[2:] == [steps]
 
 
+@pytest.mark.parametrize(("scale", "kept"), [(0.00125, ""), (0.0013, ",mul,quantize,dequantize")])
+def test_rounding_that_gives_every_code_back_goes(scale, kept):
+    net = Net()
+    y = net.rounded(net.Div(net.rounded(static_projection(net, np.int8), 0.01, np.int8(5)), 8.0), scale, np.int8(5))
+    assert operators(net, y)[2:] == [f"quantize,dequantize{kept}"]
+
+
+@pytest.mark.parametrize("scale", [0.02, np.linspace(0.01, 0.02, 16, dtype=np.float32)])
+def test_embedding_rows_are_looked_up_as_codes(scale):
+    net = Net()
+    words, places = (net.random.integers(-99, 99, (9, 16), np.int8) for _ in range(2))
+    ids = net.input("batch", "rows", content=net.random.integers(0, 9, (2, 5)))
+    positions = net.Slice(net.DequantizeLinear(places[None], 0.03), [0], net.length(ids, 1), [1])
+    embedded = net.Add(positions, net.Gather(net.DequantizeLinear(words, scale), ids))
+    found = operators(net, net.linear(embedded, 16))
+    assert found[-5:] == ["dequantize", "Gather", "dequantize,add", "DynamicQuantV3", "QuantMatmulV5"]
+
+
 def test_scales_along_the_last_axis_only():
     net = Net()
     y = static_projection(net, np.int8, n=7)

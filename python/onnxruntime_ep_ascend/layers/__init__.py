@@ -8,6 +8,7 @@ from ..rewrite.cleanup import remove_dead_nodes
 from .attention import fuse_attention
 from .chains import fuse_chains
 from .editor import Editor
+from .embeddings import look_up_codes
 from .flattening import remove_flattening
 from .functions import fuse_functions
 from .kinds import PRODUCT, kind_of
@@ -22,6 +23,7 @@ __all__ = ["fuse_layers"]
 # Each finds its patterns in what those before it leave.
 _PASSES = (
     remove_redundant_nodes,
+    look_up_codes,
     fuse_norms,
     fuse_functions,
     remove_flattening,

@@ -1,6 +1,7 @@
 """Runs of elementwise nodes beside ours become one Elementwise, which after a product is its epilogue."""
 
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import onnx_ir as ir
 
@@ -89,10 +90,11 @@ def _link_of_two_tensors(editor: Editor, node: ir.Node, chains: dict[ir.Value, _
 
 
 def _is_quick_operand(dims: Dims | None, operand: Dims | None) -> bool:
-    """Whether it is a row, or not known to be broadcast. Elementwise would be right with any, but not fast."""
-    if not dims or not operand:
+    """Whether it is shaped like the last axes. Elementwise would be right with any broadcast, but not fast."""
+    if not dims or not operand or len(operand) > len(dims):
         return False
-    return operand == dims[-1:] or [size == 1 for size in dims] == [size == 1 for size in operand]
+    ones = list(dropwhile(bool, (size == 1 for size in operand)))
+    return ones == [size == 1 for size in dims[len(dims) - len(ones) :]]
 
 
 def _pays(editor: Editor, chain: _Chain) -> bool:

@@ -13,7 +13,7 @@ from ..rewrite.constants import Array
 from .editor import Editor
 from .kinds import DEQUANTIZE, PRODUCT, is_ours, kind_of
 from .links import link_of, sigmoid_gate
-from .steps import ACTIVATIONS, CODE_TYPES, Step, emit_steps, erf, sigmoid
+from .steps import ACTIVATIONS, CODE_TYPES, Step, all_codes, emit_steps, erf, sigmoid
 from .views import VIEWS
 
 # Compositions of these are analytic, so two that agree at every probe do not differ in between.
@@ -81,8 +81,7 @@ def _activation_steps(results: Array) -> list[Step] | None:
 
 
 def _fuse_lookup(editor: Editor, root: ir.Value, dtype: ir.DataType) -> frozenset[ir.Node]:
-    codes = np.arange(256, dtype=np.uint8).view(dtype.numpy()).astype(np.float32)
-    for value, function in reversed(_functions_of(editor, root, codes, analytic=False).items()):
+    for value, function in reversed(_functions_of(editor, root, all_codes(dtype), analytic=False).items()):
         # A last DQ is left to the chains, which know when the next node needs it.
         if editor.producer(value, *DEQUANTIZE) or not np.isfinite(function.results).all():
             continue

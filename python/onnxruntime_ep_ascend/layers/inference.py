@@ -256,6 +256,14 @@ def _gather_elements(_: ir.Node, operands: Operands) -> Fact:
     return Fact(operands[0].dtype, operands[1].dims)
 
 
+@_rule("GatherND")
+def _gather_nd(node: ir.Node, operands: Operands) -> Fact:
+    data, indices = operands
+    if data.dims is None or not indices.dims or not isinstance(depth := indices.dims[-1], int):
+        return Fact(data.dtype)
+    return Fact(data.dtype, (*indices.dims[:-1], *data.dims[node.attributes.get_int("batch_dims", 0) + depth :]))
+
+
 @_rule("Slice")
 def _slice(node: ir.Node, operands: Operands) -> Fact:
     data, cuts = operands[0], cuts_of(node, operands)

@@ -56,6 +56,8 @@ def _unchanged_input(editor: Editor, node: ir.Node) -> ir.Value | None:
         return source if dtype is not None and dtype == facts.of(node.outputs[0]).dtype else None
     if kind == "Dropout":
         return source if optional_input(node, 2) is None and editor.is_private([node], node.outputs[0]) else None
+    if kind in ("Mul", "Div"):
+        return source if editor.number(node.inputs[1]) == 1 and editor.keeps_rank(node, source) else None
     if kind == "Concat":
         parts = [part for part in node.inputs if 0 not in (facts.dims(part) or ())]
         return parts[0] if len(parts) == 1 else None

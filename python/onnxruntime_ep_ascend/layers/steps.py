@@ -45,7 +45,7 @@ class Step:
     @property
     def by_column(self) -> bool:
         """Whether an element's result depends only on its value and its column."""
-        return not self.tensors and self.kind != "swiglu"
+        return not self.tensors and self.kind not in ("swiglu", "mask")
 
     @property
     def uniform(self) -> bool:
@@ -73,12 +73,21 @@ class Step:
 
 
 def arithmetic(kind: str, operand: Array | float) -> Step:
-    return Step(kind, (np.asarray(operand, np.float32),))
+    row = np.asarray(operand, np.float32)
+    mantissa, exponent = np.frexp(row)
+    if kind == "div" and np.all((abs(mantissa) == 0.5) & (abs(exponent) < 100)):
+        return Step("mul", (np.asarray(1 / row),))  # exact for a power of two, and much quicker
+    return Step(kind, (row,))
 
 
 def grid_step(kind: str, scale: Array, zero_point: Array) -> Step:
     dtype = ir.DataType.from_numpy(zero_point.dtype) if kind == "quantize" else ir.DataType.FLOAT
     return Step(kind, (scale, zero_point), dtype=dtype)
+
+
+def all_codes(dtype: ir.DataType) -> Array:
+    """Every 8-bit value as a float, in the order of a lookup table."""
+    return np.arange(256, dtype=np.uint8).view(dtype.numpy()).astype(np.float32)
 
 
 def signed_codes(codes: Array) -> Array:
@@ -114,8 +123,23 @@ def simplified(steps: Iterable[Step], source_type: ir.DataType | None) -> list[S
             if (source_type if before is None else before.dtype) == codes == step.dtype:
                 kept.pop()
                 continue
-        kept.append(step)
+        if not (step.kind == "quantize" and _drop_requantization(kept, step)):
+            kept.append(step)
     return kept
+
+
+def _drop_requantization(kept: list[Step], step: Step) -> bool:
+    """Cuts the steps back to their last `quantize`, if with this one they would give all its codes back."""
+    start = next((index for index in reversed(range(len(kept))) if kept[index].kind == "quantize"), None)
+    if start is None or kept[start].dtype != step.dtype or not all(each.uniform for each in (*kept[start + 1 :], step)):
+        return False
+    results = codes = all_codes(step.dtype)
+    for each in (*kept[start + 1 :], step):
+        results = each(results)
+    if np.array_equal(results, codes):
+        del kept[start + 1 :]
+        return True
+    return False
 
 
 def split_factor(steps: Sequence[Step]) -> tuple[list[Step], float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...rewrite.graphs import Unfusable, other_input, required_input
 from ..editor import Editor
 from ..kinds import DEQUANTIZE, QUANTIZE, kind_of
 from ..sizes import Dims, Size
-from ..views import RESHAPES
+from .indexing import before_reshapes, reshaped_source
 
 _ABSORBING = -1e30  # adding a score to anything below changes no bit of it
 _NEGLIGIBLE = -1e4  # a score below this has a probability of exactly 0 beside any real one
@@ -110,13 +111,16 @@ def _narrowed(editor: Editor, value: ir.Value, depth: int = 0) -> ir.Value:
 
 
 def _narrow(editor: Editor, value: ir.Value, depth: int) -> ir.Value:
+    if (dims := editor.facts.dims(value)) and (source := reshaped_source(editor, value)):
+        with suppress(Unfusable):
+            return editor.reshaped(source, dims)
     node = editor.producer(value, "Expand", "GreaterOrEqual", *_BROADCASTING, *_ROUNDING)
     if node is None or (kind_of(node) in _ROUNDING and editor.number(node.inputs[1]) is None):
         return value
     if node.op_type == "Expand":
         return _narrowed(editor, required_input(node, 0), depth)
     if node.op_type == "GreaterOrEqual":
-        always = editor.number(node.inputs[1]) == 0 and _counts_from_zero(editor, node.inputs[0])
+        always = editor.number(node.inputs[1]) == 0 and _counts_from_zero(editor, required_input(node, 0))
         return editor.builder.constant(np.True_, "true") if always else value
     operands = [operand and _narrowed(editor, operand, depth) for operand in node.inputs]
     if node.op_type in ("And", "Where") and _number(editor, operands[0]) == 1:
@@ -131,8 +135,6 @@ def _number(editor: Editor, value: ir.Value | None) -> float | None:
     return constant_scalar(value) if number is None else number
 
 
-def _counts_from_zero(editor: Editor, value: ir.Value | None) -> bool:
-    while node := editor.producer(value, *RESHAPES):
-        value = node.inputs[0]
-    node = editor.producer(value, "Range")
+def _counts_from_zero(editor: Editor, value: ir.Value) -> bool:
+    node = editor.producer(before_reshapes(editor, value), "Range")
     return node is not None and editor.number(node.inputs[0]) == 0 and editor.number(node.inputs[2]) == 1
