@@ -58,6 +58,21 @@ def test_fp8_weights_merge():
     assert operators(net, gated(net, gate, up)) == [*PRODUCT, "swiglu"]
 
 
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_mx_weights_merge(transposed):
+    net = Net(21)
+    form = {"dst_type": "float8_e4m3fn", "quant_mode": "pergroup", "group_size": 32, "scale_type": "float8_e8m0fnu"}
+    codes, scale = net.DynamicQuantV3(net.input("batch", 128), domain=OURS, outputs=2, **form)
+    halves = []
+    for _ in range(2):
+        weight, exponents = net.floats(128, N), net.random.integers(120, 125, (2, N, 2), np.uint8)
+        if transposed:
+            weight, exponents = weight.T, exponents.transpose(1, 0, 2)
+        operands = codes, weight.astype(ml_dtypes.float8_e4m3fn), scale, exponents
+        halves.append(net.QuantMatmulV5(*operands, domain=OURS, group_size=32, transpose_x2=transposed))
+    assert operators(net, gated(net, *halves)) == [*PRODUCT, "swiglu"]
+
+
 @pytest.mark.parametrize("up", [{"dtype": np.uint8}, {"bias": np.int32}, {"transpose_x2": 1}, INT4_GROUPS])
 def test_unlike_products_stay_apart(up):
     net = Net(21)
