@@ -68,6 +68,7 @@ def feeds_for(model: str, shape: str) -> dict:
     return models.feeds(model, batch, length, past=sum(past))
 
 
+@cache
 def natural_feeds(model: str) -> dict:
     """Real text where the model takes text: on random tokens, activations have outliers that no user meets."""
     entry = models.MODELS[model]

@@ -51,7 +51,7 @@ def _speed_targets(speed: list[Record]) -> Iterator[Target]:
     yield Target("SmolLM2-135M, w4a8: decoding", 1.5, over_stock(kind="w4a8", shape=DECODING))
     for model in ("distilbert", "whisper"):
         yield Target(f"{_MODEL_NAMES[model]}, not tuned on", 1, over_stock(model=model))
-    errors = [record["errors"] for record in select(speed, kind="w8a8") if "errors" in record]
+    errors = [record["errors"]["float"] for record in select(speed, kind="w8a8") if "errors" in record]
     ratios = [error[OURS] / error[STOCK] for error in errors]
     yield Target("Error of our w8a8 over that of dynamic int8: worst", 1, ratios, max, at_most=True)
 
@@ -84,14 +84,17 @@ def _speed(records: list[Record]) -> str:
 
 def _agreement(records: list[Record]) -> str:
     errors = {_name(record): record["errors"] for record in records if "errors" in record}
-    rows = [[name, *(f"{error[key]:.1e}" for key in ("apart", OURS, STOCK))] for name, error in errors.items()]
-    headers = ["File", "Ours from stock", "Ours from float", "Stock from float"]
-    return table(
-        "Agreement",
-        headers,
-        rows,
-        "Relative error of the first output, on two sentences or on a random image or sound.",
+    columns = [(reference, engine) for reference in ("file", "float") for engine in (OURS, STOCK)]
+    rows = [
+        [name, *(f"{error[reference][engine]:.1e}" if reference in error else "" for reference, engine in columns)]
+        for name, error in errors.items()
+    ]
+    headers = ["File", "Ours from the file", "Stock from the file", "Ours from float", "Stock from float"]
+    caption = (
+        "Relative error of the first output, on two sentences or a random image or sound. The references are the "
+        "quantized file and the float model, both on stock with its optimizations off."
     )
+    return table("Agreement", headers, rows, caption)
 
 
 def _memory(records: list[Record]) -> str:

@@ -71,17 +71,25 @@ def time_model(subject: Subject, case: Record, options: argparse.Namespace) -> R
     engines = _engines(subject, case["threads"], tuple(options.peers))
     result = race({key: bind(feeds) for key, bind in engines.items()}, rounds=options.rounds, turn=_TURN)
     if _PLAIN in engines and case["shape"] == subject.shapes[0]:
-        natural, exact = _float_run(subject.model)
-        ours, stock = (engines[key](natural)()[0] for key in [(OURS, ""), _PLAIN])
-        pairs = {"apart": (stock, ours), OURS: (exact, ours), STOCK: (exact, stock)}
-        result["errors"] = {name: difference(*pair).relative_error for name, pair in pairs.items()}
+        natural = natural_feeds(subject.model)
+        outputs = {key[0]: engines[key](natural)()[0] for key in [(OURS, ""), _PLAIN]}
+        references = {"float": models.path(subject.model)} | ({} if subject.scheme else {"file": subject.stock_file()})
+        result["errors"] = {
+            name: {
+                engine: difference(_literal_output(path, subject.model), got).relative_error
+                for engine, got in outputs.items()
+            }
+            for name, path in references.items()
+        }
     return result
 
 
 @cache
-def _float_run(model: str) -> tuple[dict, np.ndarray]:
-    feeds = natural_feeds(model)
-    return feeds, _stock_session(models.path(model), 1).run(None, feeds)[0]
+def _literal_output(path: Path, model: str) -> np.ndarray:
+    """What the file computes node by node."""
+    options = session_options(0)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return open_session(path, options, None).run(None, natural_feeds(model))[0]
 
 
 def measure_memory(subject: Subject, case: Record) -> Record:

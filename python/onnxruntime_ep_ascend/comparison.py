@@ -21,7 +21,7 @@ from .rewrite.cleanup import clean_up, prepare
 from .rewrite.files import ModelSource, Progress, load_model, no_progress
 from .rewrite.graphs import DOMAIN, subgraphs
 from .running import run
-from .staging import loadable as loadable
+from .staging import loadable
 
 Sample = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
 

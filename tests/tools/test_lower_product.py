@@ -7,6 +7,7 @@ import pytest
 
 from onnxruntime_ep_ascend.nodes import make_node
 from onnxruntime_ep_ascend.operands import group_size, pack_int4, pack_scale, to_hifloat8, to_nz
+from tests.provider.graphs import RELEASE
 from tests.tools.lowering_checks import build, check_lowering
 
 M, K, N = 6, 80, 16
@@ -107,6 +108,8 @@ def product_model(arguments, fed):
 @pytest.mark.parametrize("fed", [lambda name: name == "x1", lambda name: True], ids=["constant", "fed"])
 @pytest.mark.parametrize("name", CASES)
 def test_every_mode(name, fed):
+    if name == "MX transposed" and RELEASE < (1, 27):
+        pytest.skip("this ONNX Runtime cannot hand ONNX's E8M0 type to a plugin")
     nodes, feeds, constants = product_model(CASES[name], fed)
     check_lowering(build(nodes, feeds, ["out"], constants), feeds)
 
@@ -141,7 +144,8 @@ def test_codes_between_our_nodes_need_no_later_opset(name, shape):
     made = ["x1", "x1_scale", "x1_offset"][: 3 - quantization.get("is_symmetrical", 1)]
     (product,), _, constants = product_model(dict.fromkeys(made, np.empty(0)) | weight, lambda name: name in made)
     nodes = [make_node("DynamicQuantV3", {"x": "x"}, made, **quantization), product]
-    inputs = [{"x": random.standard_normal(size, np.float32)} for size in [(2, 3, K), (1, 1, K), (2, 0, K)]]
+    sizes = [(2, 3, K), (1, 1, K), (2, 0, K) if shape else (4, K)]
+    inputs = [{"x": random.standard_normal(size, np.float32)} for size in sizes]
     lowered = check_lowering(build(nodes, inputs[0], ["out"], constants, shapes={"x": shape}), *inputs)
     assert lowered.opset_import[0].version == 11
     stored = max(len(tensor.raw_data) for tensor in lowered.graph.initializer if tensor.data_type != 1)

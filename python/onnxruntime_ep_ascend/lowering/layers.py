@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..rewrite.builder import Builder
 from ..rewrite.graphs import attribute
 from .formats import INTEGER_RANGES
-from .terms import FLOAT, INT64, Term, inputs_of
+from .terms import FLOAT, INT64, Term, Unlowerable, inputs_of
 
 _FIRST_ATTENTION_OPERAND = 10
 
@@ -42,7 +42,12 @@ def _apply_step(v: Term, step: str, operands: Iterator[Term]) -> Term:
             return _apply_step(v.slice(-1, 0, step=2), "silu", operands) * v.slice(-1, 1, step=2)
         case "lookup":
             return v.index_into(next(operands))
-    scale, zero_point = next(operands).squeezed(), next(operands)
+        case "quantize" | "dequantize":
+            return _requantized(v, step, next(operands).squeezed(), next(operands))
+    raise Unlowerable(f"the step {step!r} has no standard form")
+
+
+def _requantized(v: Term, step: str, scale: Term, zero_point: Term) -> Term:
     offset = zero_point.cast(FLOAT).squeezed().folded()
     if step == "dequantize":
         return (v - offset) * scale

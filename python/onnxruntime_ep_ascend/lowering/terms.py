@@ -131,6 +131,8 @@ class Term:
         """Over one axis, or over all of them to a scalar."""
         if axis is None:
             return self.op(op_type, keepdims=0)
+        if axis < 0:  # ONNX Runtime 1.24 misreads a negative axis of an empty tensor
+            axis += rank_of(self.value) or 0
         axes_are_input = self.builder.opset >= (13 if op_type == "ReduceSum" else 18)
         return self._with_axis(op_type, axis, axes_are_input, keepdims=int(keepdims))
 
