@@ -15,7 +15,6 @@ class LayoutReader {
   void read() {
     layout_.paired = is_paired(grid_.type, shape_);
     if (shape_.count() == 1) return;
-    if (!shape_.ranked()) return leave_open();
     if (shape_.rank() == 1) return read_vector();
     if (too_little_known()) return leave_open();
     if (!layout_.paired && matrix_.is_x1 && read_tokens()) return;
@@ -25,7 +24,7 @@ class LayoutReader {
  private:
   // Some shapes can be read in several ways, and only the sizes choose among them.
   bool too_little_known() const {
-    if (!matrix_.batch.ranked()) return true;
+    if (!shape_.ranked() || !matrix_.batch.ranked() || may_be_single(shape_)) return true;
     if (grid_.type == Type::float8_e8m0fnu && shape_[-1] == kUnknown) return true;
     const bool sized = shape_.known() && matrix_.lines != kUnknown && matrix_.k != kUnknown;
     return matrix_.transposed && !sized;
@@ -176,7 +175,7 @@ Grid Layout::over_groups(int64_t k, int64_t group_length) const {
   const bool spans_k = groups == 1 && !paired;
   const bool fits = spans_k || may_equal(groups, paired ? dim_ceil_div(needed, 2) : needed);
   // A lone pair holds two groups unless k is so short that its second half is padding.
-  const bool two_in_a_pair = paired && group_length == 0 && k > kMxGroup;
+  const bool two_in_a_pair = paired && (*shape)[-1] == 2 && group_length == 0 && k > kMxGroup;
   if (group_length == 0 && (!fits || two_in_a_pair)) {
     refuse(name, " has shape ", *shape, ", with groups along k that x2_scale does not have; expected one value ",
            "for each row, or the length of a group as group_size's K");
