@@ -18,6 +18,7 @@ help:
 	@echo "make test [ARGS=...]    run the tests; ARGS goes to pytest"
 	@echo "make lint               check style and types; 'make format' mends the style"
 	@echo "make check-install      install from an sdist and from git, on several ONNX Runtime releases"
+	@echo "make check-native       test the kernels under sanitizers, a fuzzer and Arm emulation"
 	@echo "make clean              remove the builds and the virtual environment"
 
 demo: $(VENV)/.installed-demo
@@ -46,6 +47,8 @@ check-cann-headers: $(VENV)/.build-tools
 	$(BIN)/python -m zipfile --extract build/torch-npu/*.whl build/torch-npu
 	$(CXX) -std=c++17 -fsyntax-only -I. -isystem build/torch-npu/torch_npu/include/third_party/acl/inc \
 		tests/ascend/check_headers.cc
+
+include tests/native/checks.mk
 
 clean:
 	rm -rf build dist .venv
