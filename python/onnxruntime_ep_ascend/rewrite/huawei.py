@@ -11,7 +11,7 @@ from .constants import constant_array, constant_tensor
 from .emission import Quantized
 from .graphs import DOMAIN, Unfusable, attribute, only_reader, optional_input, produced_by, required_input
 from .operands import Side, make_quantized
-from .product import Product, as_bias, with_bias_add
+from .replacement import Product, as_bias, with_bias_add
 from .selection import check_allowed
 
 _ACL_TYPES = {

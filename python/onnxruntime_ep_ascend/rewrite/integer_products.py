@@ -24,7 +24,7 @@ from .graphs import (
     without_copies,
 )
 from .operands import Side, as_dynamic, make_quantized
-from .product import Product, as_columns, float_type, with_bias_add
+from .replacement import Product, as_columns, float_type, with_bias_add
 from .selection import is_excluded
 from .spelled_out import covers_tokens, own_parameter
 

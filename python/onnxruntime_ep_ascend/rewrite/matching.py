@@ -12,8 +12,8 @@ from .emission import Dynamic, Plain
 from .graphs import MICROSOFT, Unfusable, attribute, optional_input, required_input
 from .nbits import read_nbits_activation, read_nbits_weight
 from .operands import Side
-from .product import Product, as_bias, float_type, replace_product, with_bias_add
 from .reading import read_operand
+from .replacement import Product, as_bias, float_type, replace_product, with_bias_add
 from .selection import is_excluded
 
 __all__ = ["Plain", "Product", "read_product", "replace_product"]
