@@ -14,7 +14,7 @@ namespace {
 // The sums of this many tiles go through the epilogue together.
 constexpr int64_t kTilesPerStrip = 3;
 // With one tile to a panel, weights are fetched this far ahead of their use.
-constexpr int64_t kPrefetchDistance = 4096;
+constexpr int64_t kPrefetchDistance = 8192;
 
 template <class Element>
 Element* advanced(Element* array, int64_t index) {
@@ -102,7 +102,7 @@ class Worker {
       strip.lane = column % width_;
       strip.columns = std::min(width_ - strip.lane, columns.end - column);
       strip.bias = batch * bias_.batch_stride + column;
-      if (!job_.given_sums) start_panel(strip, tiles);
+      if (!job_.given_sums) start_panel(strip, rows.size(), tiles);
       for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
         // The last two strips share what is left, so that neither is very short.
         const int64_t height = job_.multiplier.tile_rows, remaining = rows.end - row;
@@ -123,7 +123,7 @@ class Worker {
   int64_t per_column(const Strip& strip) const { return strip.panel * width_ + strip.lane; }
   int64_t per_segment(const Strip& strip) const { return strip.panel * job_.plan.segments * width_ + strip.lane; }
 
-  void start_panel(const Strip& strip, int64_t tiles) {
+  void start_panel(const Strip& strip, int64_t rows, int64_t tiles) {
     const PackedWeight& weight = job_.weight;
     const Plan& plan = job_.plan;
     const uint8_t* panel = weight.codes + strip.panel * weight.panel_bytes;
@@ -139,6 +139,8 @@ class Worker {
     tile_.prefetch = panel + (tiles == 1 && !decoded_ ? kPrefetchDistance : weight.panel_bytes);
     tile_.prefetch_bytes = ceil_div(decoded_ && weight.nibbles ? 32 : 64, tiles);
     prefetch_share_ = weight.panel_bytes / tiles;
+    // Leaving gaps is worse than leaving it all to the hardware.
+    if (tiles == 1 && rows > kTallestLoneTile) tile_.prefetch = tile_.weights, tile_.prefetch_bytes = 0;
 
     if (!plan.segmented) return;
     tile_.groups = plan.segments;

@@ -11,6 +11,9 @@ namespace oea::cpu {
 constexpr int kStep = 8;
 constexpr int kMaxTileRows = 6, kMaxTileVectors = 4, kMaxPanel = 64;
 
+// Prefetches slow a tile down, so a taller one than this covers at most half of a panel.
+constexpr int kTallestLoneTile = 3;
+
 // What turns stored codes into numbers.
 struct Codebook {
   alignas(64) uint8_t high[128], low[128];  // bytes of the bfloat16 value of each 8-bit magnitude

@@ -24,7 +24,7 @@ template <class Weights, bool kFetch, int kRows>
 OEA_INLINE void advance(Cursor& at) {
   // A tall tile shares the fetching of the next panel with the other tiles of its column.
   constexpr int kCacheLines = (least(2 * kLineBytes, Weights::kStepBytes) + 63) / 64;
-  constexpr int kFetches = kRows > 3 ? (kCacheLines + 1) / 2 : kCacheLines;
+  constexpr int kFetches = kRows > kTallestLoneTile ? (kCacheLines + 1) / 2 : kCacheLines;
   OEA_UNROLL for (int i = 0; i < (kFetch ? kFetches : 0); ++i) {
     __builtin_prefetch(at.prefetch, 0, 2);
     at.prefetch += at.prefetch_bytes * (kCacheLines / kFetches);
