@@ -93,7 +93,7 @@ class Worker {
     const MatmulDescriptor& product = job_.product;
     const int64_t first_row = operand_batch(product.x1.batch, product.batch, batch) * product.m;
     const int64_t first_panel = operand_batch(product.x2.batch, product.batch, batch) * job_.weight.panels;
-    const int64_t tiles = ceil_div(rows.size(), job_.multiplier.tile_rows);
+    const int64_t height = tile_height(rows.size()), tiles = ceil_div(rows.size(), height);
     const int64_t strips = ceil_div(tiles, kTilesPerStrip);
     for (int64_t column = columns.begin; column < columns.end;) {
       Strip strip{};
@@ -105,14 +105,14 @@ class Worker {
       if (!job_.given_sums) start_panel(strip, rows.size(), tiles);
       for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
         // The last two strips share what is left, so that neither is very short.
-        const int64_t height = job_.multiplier.tile_rows, remaining = rows.end - row;
+        const int64_t remaining = rows.end - row;
         strip.rows = left > 2    ? kTilesPerStrip * height
                      : left == 2 ? ceil_div(remaining, height) / 2 * height
                                  : remaining;
         strip.packed_row = first_row + row - rows_.first;
         strip.out_row = batch * batch_rows + row;
         job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
-        job_.given_sums ? copy_sums(strip) : multiply(strip);
+        job_.given_sums ? copy_sums(strip) : multiply(strip, height);
         finish(strip);
       }
       column += strip.columns;
@@ -120,6 +120,12 @@ class Worker {
   }
 
  private:
+  // With groups, a tall tile takes a panel in two halves, which the hardware does not prefetch by itself.
+  int64_t tile_height(int64_t rows) const {
+    const int64_t tallest = job_.multiplier.tile_rows;
+    return job_.plan.segmented && rows > 4 && rows <= tallest ? kTallestLoneTile : tallest;
+  }
+
   int64_t per_column(const Strip& strip) const { return strip.panel * width_ + strip.lane; }
   int64_t per_segment(const Strip& strip) const { return strip.panel * job_.plan.segments * width_ + strip.lane; }
 
@@ -165,11 +171,11 @@ class Worker {
     prefetch_for_reading(stored + count * bytes, count * bytes);
   }
 
-  void multiply(const Strip& strip) {
+  void multiply(const Strip& strip, int64_t height) {
     tile_.rows = rows_.data + strip.packed_row * rows_.row_bytes;
     tile_.sums = sums_;
 
-    run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), prefetch_share_);
+    run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), height, prefetch_share_);
   }
 
   void copy_sums(const Strip& strip) {

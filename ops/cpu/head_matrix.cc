@@ -90,7 +90,8 @@ Pass HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int6
     tile.sums = out + column;
     tile.sums_stride = out_stride;
     tile.steps = integers_ ? steps_ : ceil_div(depth, kStep);
-    run_tiles(multiplier_, tile, rows, ceil_div(std::min(width_, columns - column), kernels_.lanes));
+    run_tiles(multiplier_, tile, rows, ceil_div(std::min(width_, columns - column), kernels_.lanes),
+              multiplier_.tile_rows);
   }
   Pass pass{rows, columns, out, integers_ ? Type::int32 : Type::float32, out_stride, out, Type::float32, out_stride};
   if (!integers_) return pass;

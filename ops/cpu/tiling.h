@@ -7,10 +7,10 @@ namespace oea::cpu {
 
 // Tiles of even height, since a short one left over would be bound by its loads. `tile` describes the first row.
 // Each tile moves tile.prefetch on by `prefetch_share` bytes.
-inline void run_tiles(const Multiplier& multiplier, Tile& tile, int64_t rows, int64_t vectors,
+inline void run_tiles(const Multiplier& multiplier, Tile& tile, int64_t rows, int64_t vectors, int64_t tallest,
                       int64_t prefetch_share = 0) {
-  for (int64_t tiles = ceil_div(rows, multiplier.tile_rows); tiles; --tiles) {
-    const int64_t height = rows == tiles * multiplier.tile_rows ? multiplier.tile_rows : ceil_div(rows, tiles);
+  for (int64_t tiles = ceil_div(rows, tallest); tiles; --tiles) {
+    const int64_t height = rows == tiles * tallest ? tallest : ceil_div(rows, tiles);
     const Multiplier::Size& size = multiplier.tiles[height - 1][vectors - 1];
     (tile.groups ? size.in_groups : size.whole)(tile);
     rows -= height;
