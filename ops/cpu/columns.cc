@@ -1,9 +1,8 @@
 #include "ops/cpu/columns.h"
 
 #include <cmath>
-#include <cstring>
-
 #include "ops/cpu/grid_reader.h"
+#include "ops/cpu/quant_parameters.h"
 
 namespace oea::cpu {
 namespace {
@@ -11,11 +10,7 @@ namespace {
 // The values came from this type, so nothing is rounded.
 void store_scales(const float* values, int count, Type type, const Kernels& kernels, uint8_t* to) {
   if (type == Type::float8_e8m0fnu) {
-    for (int i = 0; i < count; ++i) {
-      uint32_t bits;
-      std::memcpy(&bits, values + i, sizeof bits);
-      to[i] = static_cast<uint8_t>(bits >> 23);
-    }
+    store_e8m0(values, count, to);
   } else {
     kernels.run_pass({1, count, values, Type::float32, 0, to, type, 0});
   }

@@ -60,10 +60,10 @@ struct Multiplier {
 
 // A step's operand as a pass sees it.
 struct Operand {
-  const void* data = nullptr;
-  Type type = Type::none;
-  int64_t row_stride = 0;
-  bool scalar = false;
+  const void* data;
+  Type type;
+  int64_t row_stride;
+  bool scalar;
 };
 
 struct BoundStep {
@@ -106,6 +106,15 @@ struct Encoding {
   uint8_t* codes;
   const uint8_t* prefetch;  // what the caller reads next, prefetch_bytes for each element
   int64_t prefetch_bytes;
+};
+
+struct Normalization {
+  const float* x;
+  int64_t rows, width;
+  const float *scale, *bias;  // the bias may be null
+  bool rms;
+  float epsilon;
+  float* y;
 };
 
 // One line of a packed panel after another, changed in place from plain codes to their stored form.
@@ -176,8 +185,7 @@ struct Kernels {
   void (*ranges)(const float* x, int64_t count, int64_t group, float* lowest, float* highest);
   void (*extend_ranges)(const float* x, int64_t count, float* lowest, float* highest);
   void (*encode)(const Encoding&);
-  void (*normalize)(const float* x, int64_t count, const float* scale, const float* bias, bool rms, float epsilon,
-                    float* y);
+  void (*normalize)(const Normalization&);
 
   // Attention.
   void (*softmax)(const Softmax&);

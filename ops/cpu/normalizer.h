@@ -1,4 +1,4 @@
-// Normalize, a row at a time, so that a quantizer can take each row while it is in L1.
+// Normalize, a few rows at a time, so that a quantizer can take them while they are in L1.
 #pragma once
 
 #include "ops/cpu/kernels.h"
@@ -11,17 +11,16 @@ class Normalizer {
   Normalizer(const Normalize& op, Inputs inputs, float* y, const Kernels& kernels)
       : op_(op), inputs_(inputs), width_(inputs[Normalize::kX].shape[-1]), y_(y), kernels_(kernels) {}
 
-  void write_row(int64_t row) const {
-    kernels_.normalize(inputs_[Normalize::kX].as<float>() + row * width_, width_,
-                       inputs_[Normalize::kScale].as<float>(), inputs_[Normalize::kBias].as<float>(), op_.rms,
-                       op_.epsilon, y_ + row * width_);
+  void write(Span rows) const {
+    const int64_t start = rows.begin * width_;
+    kernels_.normalize({inputs_[Normalize::kX].as<float>() + start, rows.size(), width_,
+                        inputs_[Normalize::kScale].as<float>(), inputs_[Normalize::kBias].as<float>(), op_.rms,
+                        op_.epsilon, y_ + start});
   }
 
   void write_all(Threads& threads) const {
     if (!width_) return;
-    parallel_spans(threads, inputs_[Normalize::kX].shape.count() / width_, width_, [&](Span rows) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) write_row(row);
-    });
+    parallel_spans(threads, inputs_[Normalize::kX].shape.count() / width_, width_, [&](Span rows) { write(rows); });
   }
 
  private:

@@ -46,18 +46,24 @@ void PackedRows::read_segments(const GridReader& grid, int64_t batch, int64_t li
 
 void PackedRows::fill(Span rows, const RowSource& source) {
   Scratch scratch;
-  const Buffers buffers{scratch.take<uint8_t>(plan_.k), scratch.take<int32_t>(plan_.segments),
+  const int64_t k = plan_.k, stride = Quantizer::rows_together(k);
+  const Buffers buffers{scratch.take<uint8_t>(k), scratch.take<int32_t>(plan_.segments),
                         scratch.take<float>(plan_.segments)};
   std::fill_n(buffers.sums, plan_.segments, 0);
   std::fill_n(buffers.scales, plan_.segments, 1.f);
   const Quantizer::Buffers quantizing =
       source.quantizer ? source.quantizer->take_buffers(scratch) : Quantizer::Buffers{};
+  uint8_t* const quantized = source.quantizer ? scratch.take<uint8_t>(stride, k) : nullptr;
   int64_t batch = rows.begin / product_.m, line = rows.begin % product_.m;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    prefetch_for_writing(data + (row - first) * row_bytes, row_bytes);
-    if (source.quantizer) source.quantizer->encode_row(row, quantizing, buffers.codes);
-    pack(row - first, batch, line, source.quantizer ? buffers.codes : source.codes + row * plan_.k, buffers);
-    if (++line == product_.m) line = 0, ++batch;
+  for (int64_t start = rows.begin; start < rows.end; start += stride) {
+    const Span some{start, std::min(start + stride, rows.end)};
+    prefetch_for_writing(data + (start - first) * row_bytes, some.size() * row_bytes);
+    if (quantized) source.quantizer->encode(some, quantizing, quantized);
+    const uint8_t* codes = quantized ? quantized : source.codes + start * k;
+    for (int64_t row = start; row < some.end; ++row, codes += k) {
+      pack(row - first, batch, line, codes, buffers);
+      if (++line == product_.m) line = 0, ++batch;
+    }
   }
 }
 

@@ -82,6 +82,8 @@ void find_parameters(const DynamicQuant& op, Type format, const float* lowest, c
   }
 }
 
-uint8_t e8m0_code(float scale) { return static_cast<uint8_t>(bits_of(scale) >> 23); }
+void store_e8m0(const float* scales, int64_t count, uint8_t* codes) {
+  for (int64_t i = 0; i < count; ++i) codes[i] = static_cast<uint8_t>(bits_of(scales[i]) >> 23);
+}
 
 }  // namespace oea::cpu

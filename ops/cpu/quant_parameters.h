@@ -10,7 +10,7 @@ namespace oea::cpu {
 void find_parameters(const DynamicQuant& op, Type format, const float* lowest, const float* highest, int64_t count,
                      float* scales, float* offsets);
 
-// The E8M0 code of a scale that find_parameters made a power of two.
-uint8_t e8m0_code(float scale);
+// The codes of scales that are E8M0 values.
+void store_e8m0(const float* scales, int64_t count, uint8_t* codes);
 
 }  // namespace oea::cpu

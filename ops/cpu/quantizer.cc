@@ -1,5 +1,6 @@
 #include "ops/cpu/quantizer.h"
 
+#include "ops/cpu/prefetch.h"
 #include "ops/cpu/quant_parameters.h"
 #include "ops/spec/formats.h"
 
@@ -34,32 +35,38 @@ Quantizer::Quantizer(const DynamicQuant& op, const QuantDescriptor& call, Inputs
 }
 
 Quantizer::Buffers Quantizer::take_buffers(Arena& arena) const {
-  const bool in_place = inputs_[DynamicQuant::kX].type == Type::float32 && !inputs_[DynamicQuant::kSmoothScales];
-  return {in_place ? nullptr : arena.take<float>(call_.k, 2), op_.symmetric ? nullptr : arena.take<float>(groups_),
-          arena.take<float>(groups_)};
+  const bool smoothed = static_cast<bool>(inputs_[DynamicQuant::kSmoothScales]);
+  const bool in_place = inputs_[DynamicQuant::kX].type == Type::float32 && !smoothed;
+  const int64_t rows = rows_together(call_.k);
+  return {in_place ? nullptr : arena.take<float>(rows, call_.k), smoothed ? arena.take<float>(call_.k) : nullptr,
+          op_.symmetric ? nullptr : arena.take<float>(rows, groups_), arena.take<float>(rows, groups_)};
 }
 
-// x times its smooth scales, in float32. The buffer has room for two rows.
-const float* Quantizer::values_of(int64_t row, Span columns, float* buffer) const {
-  const Tensor &x = inputs_[DynamicQuant::kX], &smooth = inputs_[DynamicQuant::kSmoothScales];
-  const uint8_t* from = element(x, row * call_.k + columns.begin);
-  if (!buffer) return reinterpret_cast<const float*>(from);
-  const float* factors = nullptr;
-  if (smooth && channel_rows_) {
-    factors = buffer + call_.k;
-    std::fill_n(buffer + call_.k, columns.size(), element_value(smooth.type, smooth.data, row % channel_rows_));
-  } else if (smooth) {
-    const int32_t* ends = inputs_[DynamicQuant::kGroupIndex].as<int32_t>();
-    const int64_t expert = call_.experts ? std::upper_bound(ends, ends + call_.experts, row) - ends : 0;
-    const uint8_t* stored = element(smooth, expert * call_.k + columns.begin);
-    factors = reinterpret_cast<const float*>(stored);
-    if (smooth.type != Type::float32) {
-      factors = buffer + call_.k;
-      kernels_.widen(smooth.type, stored, columns.size(), nullptr, buffer + call_.k);
-    }
+// A row's smooth scales in float32, if there are any.
+const float* Quantizer::factors_of(int64_t row, Span columns, float* buffer) const {
+  const Tensor& smooth = inputs_[DynamicQuant::kSmoothScales];
+  if (!smooth) return nullptr;
+  if (channel_rows_) {
+    std::fill_n(buffer, columns.size(), element_value(smooth.type, smooth.data, row % channel_rows_));
+    return buffer;
   }
-  kernels_.widen(x.type, from, columns.size(), factors, buffer);
+  const int32_t* ends = inputs_[DynamicQuant::kGroupIndex].as<int32_t>();
+  const int64_t expert = call_.experts ? std::upper_bound(ends, ends + call_.experts, row) - ends : 0;
+  const uint8_t* stored = element(smooth, expert * call_.k + columns.begin);
+  if (smooth.type == Type::float32) return reinterpret_cast<const float*>(stored);
+  kernels_.widen(smooth.type, stored, columns.size(), nullptr, buffer);
   return buffer;
+}
+
+// x times its smooth scales in float32, in rows of k.
+const float* Quantizer::values_of(Span rows, Span columns, const Buffers& buffers) const {
+  const Tensor& x = inputs_[DynamicQuant::kX];
+  if (!buffers.values) return x.as<float>() + rows.begin * call_.k + columns.begin;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    kernels_.widen(x.type, element(x, row * call_.k + columns.begin), columns.size(),
+                   factors_of(row, columns, buffers.factors), buffers.values + (row - rows.begin) * call_.k);
+  }
+  return buffers.values;
 }
 
 void Quantizer::measure(Threads& threads) {
@@ -91,13 +98,12 @@ void Quantizer::measure_tensor(Threads& threads) {
     Scratch scratch;
     const Buffers buffers = take_buffers(scratch);
     const Span rows = share(call_.rows, tasks, task);
-    // Rows that need no conversion are measured several at a time.
-    const int64_t stride = buffers.values ? 1 : ceil_div(normalizer_ ? 2048 : 65536, k);
+    const int64_t stride = rows_together(k);
     float range[4];
     for (int64_t row = rows.begin; row < rows.end; row += stride) {
-      const int64_t count = std::min(stride, rows.end - row);
-      for (int64_t i = 0; normalizer_ && i < count; ++i) normalizer_->write_row(row + i);
-      find_range(values_of(row, {0, k}, buffers.values), count * k, row == rows.begin ? range : range + 2);
+      const Span some{row, std::min(row + stride, rows.end)};
+      if (normalizer_) normalizer_->write(some);
+      find_range(values_of(some, {0, k}, buffers), some.size() * k, row == rows.begin ? range : range + 2);
       if (row != rows.begin) find_range(range, 4, range);
     }
     std::copy_n(range, 2, ends + 2 * task);
@@ -120,7 +126,8 @@ void Quantizer::measure_channels(Threads& threads) {
     for (int64_t strip = span.begin; strip < span.end; ++strip) {
       const int64_t matrix = strip / strips, start = strip % strips * width, count = std::min(width, k - start);
       for (int64_t row = 0; row < channel_rows_; ++row) {
-        const float* values = values_of(matrix * channel_rows_ + row, {start, start + count}, buffers.values);
+        const int64_t index = matrix * channel_rows_ + row;
+        const float* values = values_of({index, index + 1}, {start, start + count}, buffers);
         if (row == 0) std::copy_n(values, count, lowest), std::copy_n(values, count, highest);
         kernels_.extend_ranges(values, count, lowest, highest);
       }
@@ -134,49 +141,62 @@ void Quantizer::measure_channels(Threads& threads) {
   });
 }
 
-void Quantizer::encode_row(int64_t row, const Buffers& buffers, uint8_t* codes) const {
-  const int64_t k = call_.k;
+void Quantizer::encode(Span rows, const Buffers& buffers, uint8_t* codes) const {
+  const int64_t k = call_.k, count = rows.size();
   if (!k) return;
-  if (normalizer_ && !spans_rows()) normalizer_->write_row(row);
-  const float* values = values_of(row, {0, k}, buffers.values);
-  const bool e8m0 = op_.scale_type == Type::float8_e8m0fnu;
-  const int64_t first = (op_.mode == QuantMode::pertensor ? 0 : channel_rows_ ? row / channel_rows_ : row) * groups_;
-  float* const scales = e8m0 ? buffers.highest : static_cast<float*>(scale_) + first;
-  float* const offsets = offset_ ? offset_ + first : nullptr;
-  if (!spans_rows()) {
-    kernels_.ranges(values, k, group_, buffers.lowest, buffers.highest);
-    find_parameters(op_, call_.format, buffers.lowest, buffers.highest, groups_, scales, offsets);
+  if (normalizer_ && !spans_rows()) normalizer_->write(rows);
+  const float* values = values_of(rows, {0, k}, buffers);
+  // The division leaves the memory idle, so it fetches the rows that come next.
+  const uint8_t* next = element(inputs_[DynamicQuant::kX], std::min(rows.end, call_.rows - count) * k);
+  const auto encode_rows = [&](int64_t row, int64_t length, int64_t group, const float* scales, int64_t offset) {
+    kernels_.encode({call_.format, values + row * k, length, group, scales, offset_ ? offset_ + offset : nullptr,
+                     codes + row * k, next + row * k * element_bytes_, element_bytes_});
+  };
+  float* scales = static_cast<float*>(scale_);
+  if (op_.mode == QuantMode::pertensor) return encode_rows(0, count * k, count * k, scales, 0);
+  if (op_.mode == QuantMode::perchannel) {
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t first = (rows.begin + row) / channel_rows_ * k;
+      encode_rows(row, k, 1, scales + first, first);
+    }
+    return;
   }
-  if (e8m0) {
-    uint8_t* const stored = static_cast<uint8_t*>(scale_) + row * round_up(groups_, 2);
-    std::transform(scales, scales + groups_, stored, e8m0_code);
+
+  // Rows of whole groups are just more groups.
+  const int64_t stride = k % group_ ? 1 : count, first = rows.begin * groups_;
+  const bool e8m0 = op_.scale_type == Type::float8_e8m0fnu;
+  scales = e8m0 ? buffers.highest : scales + first;
+  for (int64_t row = 0; row < count; row += stride) {
+    kernels_.ranges(values + row * k, stride * k, group_, buffers.lowest ? buffers.lowest + row * groups_ : nullptr,
+                    buffers.highest + row * groups_);
+  }
+  find_parameters(op_, call_.format, buffers.lowest, buffers.highest, count * groups_, scales,
+                  offset_ ? offset_ + first : nullptr);
+  for (int64_t row = 0; row < count; row += stride)
+    encode_rows(row, stride * k, group_, scales + row * groups_, first + row * groups_);
+  for (int64_t row = 0; e8m0 && row < count; ++row, scales += groups_) {
+    uint8_t* const stored = static_cast<uint8_t*>(scale_) + (rows.begin + row) * round_up(groups_, 2);
+    store_e8m0(scales, groups_, stored);
     if (groups_ % 2) stored[groups_] = kE8m0One;
   }
-  // The division leaves the memory idle, so it fetches a row that comes soon.
-  const int64_t ahead = std::min(row + ceil_div(1024, k), call_.rows - 1);
-  kernels_.encode({call_.format, values, k, group_, scales, offsets, codes,
-                   element(inputs_[DynamicQuant::kX], ahead * k), element_bytes_});
 }
 
+// The resolver keeps four-bit rows even, so none shares a byte with the next.
 void Quantizer::write_all(void* y, Threads& threads) {
   measure(threads);
-  const int64_t k = call_.k;
+  const int64_t k = call_.k, stride = rows_together(k);
   if (!k) return;
-  const bool nibbles = bit_width(call_.format) == 4;
-  const int64_t together = nibbles && k % 2 ? 2 : 1;  // rows that share a byte
-  parallel_spans(threads, ceil_div(call_.rows, together), together * k, [&](Span span) {
+  parallel_spans(threads, call_.rows, k, [&](Span span) {
     Scratch scratch;
     const Buffers buffers = take_buffers(scratch);
-    uint8_t* const unpacked = nibbles ? scratch.take<uint8_t>(together * k + 1) : nullptr;
-    for (int64_t row = span.begin * together; row < span.end * together; row += together) {
-      if (!nibbles) {
-        encode_row(row, buffers, static_cast<uint8_t*>(y) + row * k);
-        continue;
-      }
-      const int64_t rows = std::min(together, call_.rows - row);
-      for (int64_t i = 0; i < rows; ++i) encode_row(row + i, buffers, unpacked + i * k);
-      unpacked[rows * k] = 0;
-      kernels_.pack_nibbles(unpacked, ceil_div(rows * k, 2), static_cast<uint8_t*>(y) + row * k / 2);
+    uint8_t* const unpacked = bit_width(call_.format) == 4 ? scratch.take<uint8_t>(stride, k) : nullptr;
+    for (int64_t row = span.begin; row < span.end; row += stride) {
+      const Span rows{row, std::min(row + stride, span.end)};
+      const int64_t bytes = unpacked ? k / 2 : k;
+      uint8_t* const to = static_cast<uint8_t*>(y) + row * bytes;
+      prefetch_for_writing(to, std::min<int64_t>(rows.size() * bytes, 8192));
+      encode(rows, buffers, unpacked ? unpacked : to);
+      if (unpacked) kernels_.pack_nibbles(unpacked, rows.size() * bytes, to);
     }
   });
 }

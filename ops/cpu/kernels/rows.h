@@ -76,24 +76,39 @@ void encode(const Encoding& encoding) {
             Type::hifloat8>(encoding.format, [&](auto format) { encode_as<decltype(format)::value>(encoding); });
 }
 
-void normalize(const float* x, int64_t length, const float* scale, const float* bias, bool rms, float epsilon,
-               float* y) {
-  const auto mean_of = [=](auto add_term) OEA_LAMBDA {
+// Each stage takes several rows, so that one row's reduction overlaps the next row's work.
+void normalize(const Normalization& given) {
+  const Normalization n = given;
+  constexpr int kRows = 4;
+  const auto mean_of = [&](const float* x, auto add_term) OEA_LAMBDA {
     Floats sums[kChains] = {};
-    fold_row(length, [&](int chain, int64_t i, auto count)
-                         OEA_LAMBDA { sums[chain] = add_term(sums[chain], load<Floats>(x + i, count), count); });
-    return reduce_chains(sums, [](Floats a, Floats b) OEA_LAMBDA { return a + b; })[0] / static_cast<float>(length);
+    fold_row(n.width, [&](int chain, int64_t i, auto count)
+                          OEA_LAMBDA { sums[chain] = add_term(sums[chain], load<Floats>(x + i, count), count); });
+    return reduce_chains(sums, [](Floats a, Floats b) OEA_LAMBDA { return a + b; })[0] / static_cast<float>(n.width);
   };
-  const float mean = rms ? 0.f : mean_of([](Floats sum, Floats value, auto) OEA_LAMBDA { return sum + value; });
-  const float variance = mean_of([=](Floats sum, Floats value, auto count) OEA_LAMBDA {
-    const Floats deviation = first(value - mean, count, Floats{});
-    return fused(deviation, deviation, sum);
-  });
-  const float factor = 1.f / __builtin_sqrtf(variance + epsilon);
-  for_vectors(length, [=](int64_t i, auto count) OEA_LAMBDA {
-    const Floats unit = (load<Floats>(x + i, count) - mean) * factor, gain = load<Floats>(scale + i, count);
-    store(y + i, bias ? fused(unit, gain, load<Floats>(bias + i, count)) : unit * gain, count);
-  });
+  for (int64_t row = 0; row < n.rows; row += kRows) {
+    const int64_t rows = least(kRows, n.rows - row);
+    const float* x = n.x + row * n.width;
+    float* y = n.y + row * n.width;
+    float means[kRows] = {}, factors[kRows] = {};
+    for (int64_t r = 0; r < rows && !n.rms; ++r) {
+      means[r] = mean_of(x + r * n.width, [](Floats sum, Floats value, auto) OEA_LAMBDA { return sum + value; });
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      const float variance =
+          mean_of(x + r * n.width, [mean = means[r]](Floats sum, Floats value, auto count) OEA_LAMBDA {
+            const Floats deviation = first(value - mean, count, Floats{});
+            return fused(deviation, deviation, sum);
+          });
+      factors[r] = 1.f / __builtin_sqrtf(variance + n.epsilon);
+    }
+    for (int64_t r = 0; r < rows; ++r, x += n.width, y += n.width) {
+      for_vectors(n.width, [&, mean = means[r], factor = factors[r]](int64_t i, auto count) OEA_LAMBDA {
+        const Floats unit = (load<Floats>(x + i, count) - mean) * factor, gain = load<Floats>(n.scale + i, count);
+        store(y + i, n.bias ? fused(unit, gain, load<Floats>(n.bias + i, count)) : unit * gain, count);
+      });
+    }
+  }
 }
 
 }  // namespace
