@@ -22,8 +22,8 @@ constexpr Kernels make_table() {
 #elif defined(OEA_NO_BYTE_DOT)
   table.int8 = multiplier_of<Coded<ByteCodes, ShortDot>, 4>();
   table.int8_narrow = multiplier_of<Coded<ByteCodes, ByteDot>, 5>();
-  table.int4 = multiplier_of<Coded<NibbleCodes, ByteDot>, 5>();
-  table.fp4 = multiplier_of<Coded<MappedNibbleCodes, ByteDot>, 4>();
+  table.int4 = multiplier_of<Coded<NibbleCodes, NibbleDot>, 5>();
+  table.fp4 = multiplier_of<Coded<MappedNibbleCodes, NibbleDot>, 4>();
 #else
   table.int8 = multiplier_of<Coded<ByteCodes, ByteDot>>();
   table.int4 = multiplier_of<Coded<NibbleCodes, ByteDot>>();

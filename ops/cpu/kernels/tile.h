@@ -102,6 +102,15 @@ OEA_INLINE void multiply(typename Weights::Sum (&sums)[kRows][kVectors], Cursor&
 #ifdef OEA_I8MM
   if constexpr (Weights::kRowType == Type::int8 && kRows > 1)
     return accumulate_squares<Weights, kFetch>(sums, at, steps, tile);
+#elif defined(OEA_NO_BYTE_DOT)
+  if constexpr (std::is_base_of_v<NibbleDot, Weights>) {
+    for (; steps > 0; steps -= Weights::kStepsBeforeWidening) {
+      Ints pairs[kRows][kVectors] = {};
+      accumulate<Weights, kFetch>(pairs, at, least(steps, Weights::kStepsBeforeWidening), tile);
+      each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA { sums[r][v] = Weights::widen(sums[r][v], pairs[r][v]); });
+    }
+    return;
+  }
 #endif
   accumulate<Weights, kFetch>(sums, at, steps, tile);
 }

@@ -53,6 +53,15 @@ struct ShortDot {
 };
 #endif
 
+#ifdef OEA_NO_BYTE_DOT
+// Halves the multiplications by widening its sums only every few steps. FP4's codes are larger, but meet small ones.
+struct NibbleDot : ByteDot {
+  static constexpr int kStepsBeforeWidening = 4;
+  static OEA_INLINE Sum add(Sum pairs, Words weights, Words row) { return dot_nibbles(pairs, weights, row); }
+  static OEA_INLINE Sum widen(Sum sum, Sum pairs) { return dot_shorts(sum, Words{} + 0x10001, (Words)pairs); }
+};
+#endif
+
 struct Float32Dot {
   using Sum = Floats;
   static constexpr int kParts = 4;

@@ -52,6 +52,14 @@ OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
                : "x"(weights), "x"(activations), "xm"(_mm256_set1_epi16(1)));
   return sum;
 }
+// Leaves pairs of 16-bit sums, which have room for eight such products of weights below 16.
+OEA_INLINE Ints dot_nibbles(Ints pairs, Words weights, Words activations) {
+  Ints product;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+               : "+x"(pairs), "=&x"(product)
+               : "x"(weights), "x"(activations));
+  return pairs;
+}
 #else
 OEA_INLINE Ints dot_bytes(Ints sum, Words weights, Words activations) {
   asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(activations));

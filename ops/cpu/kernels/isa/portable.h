@@ -38,8 +38,12 @@ OEA_INLINE LaneHalves to_float16(Floats x) {
 }
 
 OEA_INLINE Bytes look_up_nibbles(const uint8_t* table, Bytes index) {
-  for (int i = 0; i < kVectorBytes; ++i) index[i] = table[index[i]];
-  return index;
+  const auto word = [=](uint32_t codes) OEA_LAMBDA {
+    return table[codes & 15] | table[codes >> 8 & 15] << 8 | table[codes >> 16 & 15] << 16 |
+           uint32_t{table[codes >> 24]} << 24;
+  };
+  const Words codes = (Words)index;
+  return (Bytes)Words{word(codes[0]), word(codes[1]), word(codes[2]), word(codes[3])};
 }
 
 OEA_INLINE Ints dot_shorts(Ints sum, Words weights, Words activations) {
