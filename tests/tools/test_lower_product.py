@@ -1,5 +1,7 @@
 """The lowered QuantMatmulV5 agrees with the kernels in every mode, with its operands constant or fed."""
 
+from random import Random
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -161,3 +163,40 @@ def test_full_range_weights_avoid_the_kernel_that_saturates():
 
     assert weight_type("no scales") == onnx.TensorProto.UINT8
     assert weight_type("small weights") == onnx.TensorProto.INT8
+
+
+def random_product(draw):
+    """Sizes that often coincide, so that a scale's shape can be read in several ways."""
+    m, n = (draw.choice([1, 2, 4, 128]) for _ in range(2))
+    k = draw.choice([2, 4, 64, 256])
+    arguments = {
+        "group_size": group_size(m=draw.choice([0, 0, 1, 2]), n=draw.choice([0, 0, 1, 2]), k=draw.choice([0, 0, 2, 32]))
+    }
+    for name, dims in [("x1", [m, k]), ("x2", [k, n])]:
+        batch = draw.choice([[], [], [1], [2], [2, 1]])
+        arguments[f"transpose_{name}"] = transposed = draw.choice([0, 1])
+        arguments[name] = codes("int8", *batch, *(dims[::-1] if transposed else dims))
+        lines = m if name == "x1" else n
+        shape = [draw.choice([1, 2, 4, lines, lines, 2 * lines]) for _ in range(draw.choice([1, 2, 2]))]
+        shape = draw.choice([[], batch, [1]]) + shape
+        zero_point = "x1_offset" if name == "x1" else "x2_zero_point"
+        parameters = [{f"{name}_scale": scale} for scale in (scales(*shape), exponents(*shape, 2))]
+        arguments |= draw.choice([*parameters, {zero_point: codes("int8", *shape)}, {}])
+    return arguments
+
+
+def test_whatever_layout_the_resolver_takes_means_the_same_lowered():
+    draw, checked = Random(0), 0
+    while checked < 150:
+        nodes, feeds, constants = product_model(random_product(draw), lambda name: name == "x1")
+        hidden = {"x1": [None] * feeds["x1"].ndim} if checked % 2 else {}
+        try:
+            build(nodes, feeds, ["out"], constants)
+            model = build(nodes, feeds, ["out"], constants, shapes=hidden)
+        except ValueError:
+            continue
+        try:
+            check_lowering(model, feeds)
+            checked += 1
+        except ValueError as refusal:
+            assert hidden and "only a run tells" in str(refusal)

@@ -1,17 +1,20 @@
 """QuantMatmulV5's operands, with their scales and zero points brought to shapes that broadcast against them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import onnx_ir as ir
 
 from ..rewrite.graphs import attribute, optional_input, rank_of
+from ..rewrite.resolver import Dim, outline_of
 from .dynamic_quant import origin_of
 from .formats import HIFLOAT8, to_float, unpack_int4
 from .terms import FLOAT, INT8, INT32, UINT8, Term, Unlowerable
 
 _MX_GROUP, _VENDOR_BLOCK, _NZ_COLUMNS = 32, 128, 32
+_AMBIGUOUS = "the layout of x1's scale or offset depends on sizes that only a run tells: give it x1's rank and order"
+_X2_OFFSET = 6  # its input slot
 _UNSIGNED = (UINT8, ir.DataType.UINT4)
 _BYTES = "ascend.byte_copies"  # in a weight's meta: its copies for MatMulInteger, by layout
 
@@ -127,7 +130,10 @@ class Operand:
         paired = is_scale and _is_paired(stored)
         if paired and length is None:
             raise Unlowerable("its E8M0 scales have groups whose length only a run tells: give group_size")
-        if self._is_x1 and not paired and self._is_one_per_token(stored, length):
+        per_token = self._is_x1 and not paired and self._is_one_per_token(stored)
+        if per_token is None:
+            return self._along_k(self._for_tokens(self._token_rows(values)), length)
+        if per_token:
             return Parameter(self._for_tokens(values.reshape(-1, 1)))
         groups_first = self._groups_first(stored, paired)
         if paired:
@@ -148,20 +154,25 @@ class Operand:
         same_groups = mode == "pertoken" or (mode == "pergroup" and attribute(quantizer, "group_size") == length)
         return mode == "pertensor" or (made_x1 and same_groups)
 
-    def _is_one_per_token(self, stored: Term, length: int | None) -> bool:
-        if stored.rank == 1:
-            return True
-        if stored.rank != self.values.rank - 1:
-            return False
-        assert stored.value.shape is not None and self.values.value.shape is not None
-        *batch, last = stored.value.shape
-        *x1_batch, m, _ = self.values.value.shape
-        if last == m:
-            return batch == x1_batch or all(dim == 1 for dim in batch) or not isinstance(m, int)
-        if isinstance(last, int):
-            groups = -(-(self.static_k or 0) // length) if length else 1
-            return not isinstance(m, int) and last not in (1, groups)
-        return True
+    def _is_one_per_token(self, stored: Term) -> bool | None:
+        """Whether x1's parameter is [..., m], not a matrix. None if the sizes of a run decide."""
+        if stored.rank == 1 or stored.rank != self.values.rank - 1:
+            return stored.rank == 1
+        *batch, last = outline_of(stored.value).dims or ()
+        *x1_batch, m, _ = outline_of(self.values.value).dims or ()
+        per_batch, single = (_all_equal(batch, dims) for dims in (x1_batch, [1] * len(batch)))
+        either = per_batch or single or (None if None in (per_batch, single) else False)
+        ends_in_m = _all_equal([last], [m])
+        return False if False in (either, ends_in_m) else either and ends_in_m
+
+    def _token_rows(self, values: Term) -> Term:
+        """[..., m] as a column, or a matrix as [rows, groups], by the sizes of each run."""
+        if self._transposed or self._block_lines > 1:
+            raise Unlowerable(_AMBIGUOUS)
+        last, m, size = values.dim(-1), self.values.dim(-2), values.op("Size")
+        tokens = self.values.op("Shape").slice(0, 0, -1).reduce("ReduceProd", None)
+        is_column = last.op("Equal", m).op("And", size.op("Equal", tokens).op("Or", size.op("Equal", m)))
+        return values.op("Reshape", last.constant([-1]).op("Concat", last.replaced(is_column, 1).reshape(1), axis=0))
 
     def _groups_first(self, stored: Term, paired: bool) -> bool:
         """A parameter is transposed with its operand, except in the forms that the resolver reads otherwise."""
@@ -169,13 +180,21 @@ class Operand:
             return self._is_x1 == self._transposed
         rows, columns, lines = stored.static_dim(-2), stored.static_dim(-1), self.values.static_dim(self._line_axis)
         if self._is_x1:
-            return not (rows == lines and columns == 1)
-        if columns is None or columns != lines or self._block_lines > 1:
+            m = (outline_of(self.values.value).dims or (None, None))[-2]
+            is_column = _all_equal((outline_of(stored.value).dims or ())[-2:], [m, 1])
+            if is_column is None and rows != 1:
+                raise Unlowerable(_AMBIGUOUS)
+            return not is_column or self._may_be_blocks(columns, rows)
+        if columns is None or columns != lines or self._may_be_blocks(rows, columns):
             return False
-        if optional_input(self._node, 6) is not None:  # x2_offset: the vendor's A4W4
-            return True
-        blocks = (rows or 0) * _VENDOR_BLOCK == lines and columns * _VENDOR_BLOCK == self.static_k
-        return rows != lines and not (blocks and not self._block_lines and self._block_k in (0, _VENDOR_BLOCK))
+        return rows != lines or optional_input(self._node, _X2_OFFSET) is not None  # the vendor's A4W4
+
+    def _may_be_blocks(self, values: int | None, groups: int | None) -> bool:
+        if self._block_lines:
+            return bool(self._block_lines > 1)
+        whole_blocks = (values or 0) * _VENDOR_BLOCK == self.values.static_dim(self._line_axis)
+        vendor_groups = self._block_k in (0, _VENDOR_BLOCK) and groups == -(-(self.static_k or 0) // _VENDOR_BLOCK)
+        return whole_blocks and vendor_groups
 
     def _for_tokens(self, rows: Term) -> Term:
         """[rows, groups] as [..., m, groups], where the rows are all tokens, one batch's, or blocks of those."""
@@ -201,6 +220,14 @@ class Operand:
         if length == 0 or (length and self.static_k and length >= self.static_k):
             return Parameter(values.slice(self._k_axis, 0, 1))  # the rest is an MX pair's padding
         return Parameter(_spread(values, self._k_axis, self.k, length), along_k=True)
+
+
+def _all_equal(first: Sequence[Dim], second: Sequence[Dim]) -> bool | None:
+    """None if only a run tells."""
+    pairs = list(zip(first, second, strict=True))
+    if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+        return False
+    return all(a == b and a is not None for a, b in pairs) or None
 
 
 def _is_paired(scale: Term) -> bool:
