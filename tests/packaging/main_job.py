@@ -1,5 +1,6 @@
 """Quantizes a transformer layer with stock tools, and runs it on the installed package in both ways."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -41,8 +42,9 @@ def main() -> None:
         session = oea.create_session(source, options)
         (got,) = session.run(None, feeds)
         assert np.linalg.norm(got - want) < 1e-3 * np.linalg.norm(want)
-        profile = Path(oea.end_profiling(session)).read_text()
-        assert "QuantMatmulV5" in profile and oea.get_ep_name() in profile and "MatMulInteger" not in profile
+        events = [event.get("args", {}) for event in json.loads(Path(oea.end_profiling(session)).read_text())]
+        products = [event["provider"] for event in events if "matmul" in event.get("op_name", "").lower()]
+        assert products == [oea.get_ep_name()] * 2, events
     print(f"the main job ran on onnxruntime {ort.__version__}")
 
 
