@@ -66,8 +66,8 @@ class Resolver {
  private:
   bool integer_codes() const { return is_integer(d_.x1.format); }
 
-  // The vendor reads an empty y_offset as none.
-  bool has_y_offset() const { return in_[Slot::kYOffset] && in_[Slot::kYOffset].shape.count() != 0; }
+  // The vendor reads an empty y_offset as none, and one of unknown size may still be empty.
+  bool has_y_offset() const { return in_[Slot::kYOffset] && in_[Slot::kYOffset].shape.count() > 0; }
 
   Type format_of(Slot slot) const {
     const Type type = in_[slot].type;
@@ -277,7 +277,6 @@ class Resolver {
   }
 
   void read_y_offset() {
-    if (!in_[Slot::kYOffset].shape.known() && (d_.x1.format != Type::int8 || d_.x2.format != Type::int4)) return;
     if (d_.x1.format != Type::int8 || d_.x2.format != Type::int4 || is_integer(op_.out_type)) {
       refuse<TypeRefusal>("y_offset is given with ", d_.x1.format, " x ", d_.x2.format, " and out_type ", op_.out_type,
                           "; it needs int8 x int4 and a float output");

@@ -27,7 +27,7 @@ fuzz: build-asan
 check-threads: $(VENV)/.build-tools
 	$(CONFIGURE) -B build/tsan $(SANITIZED) -DCMAKE_CXX_FLAGS="-gline-tables-only -fsanitize=thread"
 	$(CMAKE) --build build/tsan --target tester
-	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/tester concurrency 2
+	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/tester concurrency 4
 
 # grep shows that each processor ran the kernels that it stands for.
 check-arm: $(VENV)/.build-tools

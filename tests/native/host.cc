@@ -14,9 +14,8 @@ const size_t kPage = sysconf(_SC_PAGESIZE);
 
 GuardedBuffer::GuardedBuffer(size_t size, Edge edge) : mapped_(round_up(size, kPage) + 2 * kPage) {
   pages_ = static_cast<uint8_t*>(mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  if (pages_ == MAP_FAILED || mprotect(pages_ + kPage, mapped_ - 2 * kPage, PROT_READ | PROT_WRITE) != 0) {
-    throw std::bad_alloc();
-  }
+  if (pages_ == MAP_FAILED) throw std::bad_alloc();
+  if (size > 0 && mprotect(pages_ + kPage, mapped_ - 2 * kPage, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
   data_ = edge == Edge::front ? pages_ + kPage : pages_ + mapped_ - kPage - size;
   std::fill_n(data_, size, edge == Edge::front ? 0xA5 : 0x5A);
 }

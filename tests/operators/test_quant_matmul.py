@@ -193,3 +193,14 @@ def test_block_scales_that_look_like_one_value_a_line_keep_the_vendors_meaning(m
         group_size=operands.group_size(m=128, n=128, k=128) if given else 0,
     )
     np.testing.assert_array_equal(out, 128 * scales[0] @ scales[1])
+
+
+def test_an_empty_y_offset_is_none_even_when_its_size_comes_late():
+    feeds = {
+        "x1": np.int8([[2]]),
+        "x2": np.int8([[3]]).astype(ml_dtypes.int4),
+        "y_offset": np.float32([]),
+        "bias": np.int32([1]),
+    }
+    node = nodes.make_node("QuantMatmulV5", {name: name for name in feeds}, ["out"])
+    assert run_graph([node], feeds, {}, ["out"])[0].tolist() == [[7]]
