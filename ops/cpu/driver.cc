@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "ops/cpu/bias.h"
 #include "ops/cpu/codes.h"
 #include "ops/cpu/packed_rows.h"
 #include "ops/cpu/parallel.h"
@@ -31,44 +32,6 @@ int64_t operand_batch(const Shape& own, const Shape& out, int64_t index) {
   }
   return result;
 }
-
-// The bias as rows of n values, in the type and at the place where the epilogue adds it.
-struct Bias {
-  Bias(const Multiplication& job, Arena& arena) {
-    const Grid& grid = job.product.bias;
-    if (!grid) return;
-    const int64_t n = job.plan.n, batches = grid.batch_stride ? job.product.batch.count() : 1;
-    const bool whole = grid.type == Type::int32 && !job.plan.segmented;
-    const Tensor& tensor = job.inputs[grid.input];
-    const void* values = tensor.data;
-    batch_stride = grid.batch_stride;
-    if ((!whole && grid.type != Type::float32) || (grid.line_stride != 1 && n > 1)) {
-      const GridReader reader(grid, job.inputs, 0);
-      void* const copy = arena.take<float>(batches, n);
-      for (int64_t batch = 0; batch < batches; ++batch) {
-        if (whole) {
-          std::fill_n(static_cast<int32_t*>(copy) + batch * n, n, static_cast<int32_t>(reader.at(batch, 0)));
-        } else if (bit_width(grid.type) == 16 && grid.line_stride == 1) {
-          job.kernels.widen(grid.type, tensor.as<uint16_t>() + grid.index(batch, 0), n, nullptr,
-                            static_cast<float*>(copy) + batch * n);
-        } else {
-          reader.read_lines(batch, 0, n, 0, static_cast<float*>(copy) + batch * n);
-        }
-      }
-      values = copy;
-      batch_stride = grid.batch_stride ? n : 0;
-    }
-    if (whole) {
-      integers = static_cast<const int32_t*>(values);
-    } else {
-      (job.product.bias_position == BiasPosition::before_scales ? before : after) = static_cast<const float*>(values);
-    }
-  }
-
-  const int32_t* integers = nullptr;
-  const float *before = nullptr, *after = nullptr;
-  int64_t batch_stride = 0;
-};
 
 // Some rows of some columns of one panel.
 struct Strip {
@@ -145,8 +108,10 @@ class Worker {
     tile_.prefetch = panel + (tiles == 1 && !decoded_ ? kPrefetchDistance : weight.panel_bytes);
     tile_.prefetch_bytes = ceil_div(decoded_ && weight.nibbles ? 32 : 64, tiles);
     prefetch_share_ = weight.panel_bytes / tiles;
-    // Leaving gaps is worse than leaving it all to the hardware.
-    if (tiles == 1 && rows > kTallestLoneTile) tile_.prefetch = tile_.weights, tile_.prefetch_bytes = 0;
+    // The hardware prefetches a lone tile's plain bytes best by itself, and a tall tile would leave gaps.
+    const bool plain_bytes = plan.integers && !plan.segmented && !weight.nibbles;
+    if (tiles == 1 && (plain_bytes || rows > kTallestLoneTile))
+      tile_.prefetch = tile_.weights, tile_.prefetch_bytes = 0;
 
     if (!plan.segmented) return;
     tile_.groups = plan.segments;
@@ -259,7 +224,7 @@ const Multiplier& multiplier_for(const Plan& plan, const PackedWeight& weight, i
 
 void Multiplication::run(Threads& threads) const {
   Scratch scratch;
-  const Bias bias(*this, scratch);
+  const Bias bias(product, plan, inputs, kernels, scratch);
   const RowSource source{quantizer, quantizer ? nullptr : activation_codes(product, inputs, kernels, scratch)};
   // Batches that share their weight and bias are just more rows.
   const bool flat = product.x2.batch.count() == 1 && !bias.batch_stride;
