@@ -19,7 +19,8 @@ constexpr int64_t kSharingColumns = 128;
 // A block's activations stay in L2 while the panels pass by.
 constexpr int64_t kBlockBytes = 384 << 10, kLeastBlockRows = 48, kMostBlockRows = 256;
 // Spare tasks let a fast thread take over from a slow one.
-constexpr int64_t kTasksPerThread = 4;
+constexpr int64_t kTasksPerThread = 4, kLeastSpareRows = 96;
+constexpr double kLeastSpareMultiplications = 8 << 20;
 
 int64_t useful_tasks(double work, double least, int64_t most) {
   return static_cast<int64_t>(std::clamp(work / least, 1.0, static_cast<double>(most)));
@@ -60,6 +61,19 @@ Partition::Partition(const ProductSize& size, int threads)
     const int64_t column_parts = workers / std::gcd(row_parts, workers);
     consider(row_parts, column_parts, size.panel, 1);
     consider(row_parts, column_parts, size.lanes, 1.05);  // narrow tiles are slower
+  }
+
+  // Spare tasks, where they stay large and even.
+  for (int64_t split = kTasksPerThread; split > 1; split /= 2) {
+    if (tasks() * split > workers * kTasksPerThread ||
+        work < kLeastSpareMultiplications * static_cast<double>(tasks() * split))
+      continue;
+    if (column_parts_ == 1 && rows_ >= row_parts_ * split * kLeastSpareRows) {
+      row_parts_ *= split;
+    } else if (column_parts_ > 1 && ceil_div(columns_, size.panel) % (column_parts_ * split) == 0) {
+      column_parts_ *= split;
+      column_unit_ = size.panel;
+    }
   }
 }
 
