@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxruntime_ep_ascend.layers.sizes import product, quotient, total, unknown
 from onnxruntime_ep_ascend.layers.views import View
+from onnxruntime_ep_ascend.rewrite.shapes.sizes import product, quotient, total, unknown
 
 
 def addresses(view):

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ..rewrite.cleanup import remove_dead_nodes
+from ..rewrite.kinds import PRODUCT, kind_of
 from .attention import fuse_attention
 from .chains import fuse_chains
 from .editor import Editor
 from .embeddings import look_up_codes
 from .flattening import remove_flattening
 from .functions import fuse_functions
-from .kinds import PRODUCT, kind_of
 from .merging import merge_gates, merge_projections
 from .norms import fuse_norms
 from .redundancy import remove_redundant_nodes

@@ -5,10 +5,10 @@ from itertools import dropwhile
 
 import onnx_ir as ir
 
+from ..rewrite.kinds import DEQUANTIZE, ELEMENTWISE, PRODUCT, is_ours, kind_of
+from ..rewrite.shapes.sizes import Dims
 from .editor import Editor
-from .kinds import DEQUANTIZE, ELEMENTWISE, PRODUCT, is_ours, kind_of
 from .links import Link, ends_foreign_kernel, link_of
-from .sizes import Dims
 from .steps import ARITHMETIC, MOST_STEPS, Step, emit_steps, simplified
 
 

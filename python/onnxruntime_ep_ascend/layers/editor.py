@@ -10,10 +10,10 @@ from ..rewrite.builder import Builder
 from ..rewrite.codes import dequantize_linear
 from ..rewrite.constants import Array, constant_array, constant_tensor
 from ..rewrite.graphs import Unfusable, attribute, optional_input, replace_value
+from ..rewrite.kinds import DEQUANTIZE, kind_of
 from ..rewrite.selection import is_excluded
+from ..rewrite.shapes.sizes import Dims
 from .facts import Facts
-from .kinds import DEQUANTIZE, kind_of
-from .sizes import Dims
 
 
 class Editor:

@@ -2,8 +2,8 @@
 
 from ..rewrite.constants import constant_tensor
 from ..rewrite.graphs import attribute
+from ..rewrite.kinds import DEQUANTIZE
 from .editor import Editor
-from .kinds import DEQUANTIZE
 from .links import link_of
 from .steps import emit_steps
 

@@ -11,10 +11,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from ..rewrite.kinds import DEQUANTIZE, ELEMENTWISE, PRODUCT, QUANTIZE, kind_of
 from ..rewrite.shapes import DECLARED
-from . import inference
-from .inference import UNKNOWN, Cut, Fact
-from .sizes import Dims, Size, unknown
+from ..rewrite.shapes.fact import UNKNOWN, Fact, Operands, axes_of, of_tensor
+from ..rewrite.shapes.layout_rules import Cut, cuts_of
+from ..rewrite.shapes.rules import output_facts
+from ..rewrite.shapes.sizes import Dims, Size, named, unknown
+
+_ON_SCORES = {"Add", "Sub", "Mul", "Div", "Max", "Where", "Reshape", ELEMENTWISE, *QUANTIZE, *DEQUANTIZE}
 
 
 class Facts:
@@ -28,7 +32,7 @@ class Facts:
         for value in model.graph.inputs:
             names = [dim.value for dim in value.shape or () if isinstance(dim, ir.SymbolicDim) and dim.value]
             trusted = (name for name in names if names.count(name) == 1 and name not in ("?", "None", "-1"))
-            self._named.update((name, unknown(f"={name}")) for name in trusted)
+            self._named.update((name, named(name)) for name in trusted)
         self._stale = False  # the file still gives lengths for an axis that was made dynamic later
 
     def of(self, value: ir.Value | None) -> Fact:
@@ -41,7 +45,7 @@ class Facts:
                 continue
             node = current.producer()
             if node is None:
-                self._known[current] = self._completed(current, inference.of_leaf(current))
+                self._known[current] = self._completed(current, _of_leaf(current))
             elif missing := [operand for operand in node.inputs if operand is not None and operand not in self._known]:
                 pending += [current, *missing]
             else:
@@ -68,10 +72,10 @@ class Facts:
         return self.of(value).integers
 
     def axes(self, node: ir.Node) -> Sequence[int] | None:
-        return inference.axes_of(node, [self.of(operand) for operand in node.inputs])
+        return axes_of(node, [self.of(operand) for operand in node.inputs])
 
     def cuts(self, node: ir.Node) -> list[Cut] | None:
-        return inference.cuts_of(node, [self.of(operand) for operand in node.inputs])
+        return cuts_of(node, [self.of(operand) for operand in node.inputs])
 
     def inherit(self, new: ir.Value, old: ir.Value) -> None:
         """Records that `new` has taken the place of `old`."""
@@ -79,7 +83,7 @@ class Facts:
 
     def _infer(self, node: ir.Node) -> None:
         operands = [UNKNOWN if operand is None else self._known[operand] for operand in node.inputs]
-        results = inference.of_node(node, operands)
+        results = _of_node(node, operands)
         for output, fact in zip(node.outputs, itertools.chain(results, itertools.repeat(UNKNOWN)), strict=False):
             self._known[output] = self._completed(output, fact)
 
@@ -111,3 +115,18 @@ class Facts:
         if isinstance(dim, ir.SymbolicDim) and dim.value in self._named:
             return self._named[dim.value]
         return unknown(f"#{next(self._serial)}")
+
+
+def _of_leaf(value: ir.Value) -> Fact:
+    return UNKNOWN if value.const_value is None or value.is_graph_input() else of_tensor(value.const_value)
+
+
+def _of_node(node: ir.Node, operands: Operands) -> list[Fact]:
+    """What the rules tell of the outputs, marked if they come from a product or are attention's scores."""
+    kind, results = kind_of(node), output_facts(node, operands) or [UNKNOWN]
+    activation = kind == PRODUCT or (kind != "Shape" and any(fact.activation for fact in operands))
+    if kind in ("MatMul", "ms:FusedMatMul"):
+        scores = operands[0].activation and len(operands[-1].dims or ()) > 2
+    else:
+        scores = kind in _ON_SCORES and any(fact.scores for fact in operands)
+    return [fact._replace(activation=True, scores=scores) for fact in results] if activation else results

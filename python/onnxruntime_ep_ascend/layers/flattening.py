@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from ..rewrite.constants import constant_tensor
 from ..rewrite.graphs import Unfusable, attribute, required_input
+from ..rewrite.kinds import DEQUANTIZE, DYNAMIC_QUANT, PRODUCT, QUANTIZE, kind_of
 from .editor import Editor
-from .kinds import DEQUANTIZE, DYNAMIC_QUANT, PRODUCT, QUANTIZE, kind_of
 from .links import link_of
 from .views import RESHAPES
 

@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.constants import Array
+from ..rewrite.kinds import DEQUANTIZE, PRODUCT, is_ours, kind_of
 from .editor import Editor
-from .kinds import DEQUANTIZE, PRODUCT, is_ours, kind_of
 from .links import link_of, sigmoid_gate
 from .steps import ACTIVATIONS, CODE_TYPES, Step, all_codes, emit_steps, erf, sigmoid
 from .views import VIEWS

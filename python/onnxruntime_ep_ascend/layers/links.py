@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from ..rewrite.constants import Array, constant_array, constant_tensor
 from ..rewrite.graphs import attribute, optional_input
+from ..rewrite.kinds import DEQUANTIZE, ELEMENTWISE, QUANTIZE, is_ours, kind_of
 from .editor import Editor
-from .kinds import DEQUANTIZE, ELEMENTWISE, QUANTIZE, is_ours, kind_of
 from .steps import CODE_TYPES, OPERAND_COUNTS, Step, arithmetic, grid_step
 from .views import VIEWS
 

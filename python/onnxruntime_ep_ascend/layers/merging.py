@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ..rewrite.constants import Array, constant_array
 from ..rewrite.graphs import Unfusable, attribute, optional_input, required_input
+from ..rewrite.kinds import PRODUCT, kind_of
 from .alignment import side_by_side
 from .editor import Editor
-from .kinds import PRODUCT, kind_of
 from .links import link_of
 from .steps import Step, emit_steps, simplified
 from .weights import emit_joined_product

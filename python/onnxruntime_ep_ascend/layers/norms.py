@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.graphs import DOMAIN, Unfusable, attribute, optional_input, other_input, required_input
+from ..rewrite.kinds import kind_of
 from .editor import Editor
-from .kinds import kind_of
 
 _OPERATORS = {"LayerNormalization": "layer", "RMSNormalization": "rms", "SimplifiedLayerNormalization": "rms"}
 _WITH_SKIP = {"ms:SkipLayerNormalization": "layer", "ms:SkipSimplifiedLayerNormalization": "rms"}

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from ..rewrite.constants import Array, constant_tensor
 from ..rewrite.graphs import optional_input
-from .contents import MOST_ITEMS
+from ..rewrite.kinds import DEQUANTIZE, DYNAMIC_QUANT, QUANTIZE, kind_of
+from ..rewrite.shapes.contents import MOST_ITEMS
 from .editor import Editor
-from .kinds import DEQUANTIZE, DYNAMIC_QUANT, QUANTIZE, kind_of
 
 _MERGED_WHEN_EQUAL = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Cos", "Sin", "ReduceMean", "Cast", "Where", "Equal", "Not"),

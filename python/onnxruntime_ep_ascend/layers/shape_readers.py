@@ -5,9 +5,9 @@ from itertools import combinations
 import onnx_ir as ir
 
 from ..rewrite.graphs import Unfusable, required_input
+from ..rewrite.kinds import DYNAMIC_QUANT, PRODUCT
+from ..rewrite.shapes.sizes import Size, Symbolic, quotient, total
 from .editor import Editor
-from .kinds import DYNAMIC_QUANT, PRODUCT
-from .sizes import Size, Symbolic, quotient, total
 
 _MOST_ANCESTORS = 64
 

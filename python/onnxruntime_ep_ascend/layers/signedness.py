@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from ..rewrite.constants import constant_array
 from ..rewrite.graphs import optional_input
+from ..rewrite.kinds import ELEMENTWISE, PRODUCT
 from .editor import Editor
-from .kinds import ELEMENTWISE, PRODUCT
 from .links import link_of
 from .steps import emit_steps, signed, signed_codes
 

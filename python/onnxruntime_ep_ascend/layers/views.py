@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from ..rewrite.shapes.sizes import Dims, Size, product, quotient
 from .facts import Facts
-from .sizes import Dims, Size, product, quotient
 
 RESHAPES = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Flatten"})
 REARRANGEMENTS = RESHAPES | {"Transpose"}  # these keep every element, once

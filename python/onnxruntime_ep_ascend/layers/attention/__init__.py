@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ...rewrite.graphs import DOMAIN
+from ...rewrite.shapes.sizes import product
 from ..editor import Editor
-from ..sizes import product
 from ..steps import Step, emit_steps, operands_of, signed, simplified, split_factor
 from .core import PRODUCTS, Core, cores_of
 from .masks import emit_mask

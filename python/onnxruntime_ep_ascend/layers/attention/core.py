@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from ...rewrite.graphs import attribute, optional_input, required_input
+from ...rewrite.kinds import is_ours, kind_of
+from ...rewrite.shapes.sizes import Dims, Size, product, quotient
 from ..editor import Editor
-from ..kinds import is_ours, kind_of
 from ..links import link_of
-from ..sizes import Dims, Size, product, quotient
 from ..steps import ARITHMETIC, GRID_STEPS, Step, simplified, split_factor
 from ..views import RESHAPES, View
 from .masks import Mask, filling_of, mask_of

@@ -6,8 +6,8 @@ Exporters write `mask[batch_index, key_index]` that way, in some twenty nodes.
 import onnx_ir as ir
 
 from ...rewrite.graphs import attribute, required_input
+from ...rewrite.shapes.sizes import Size, Symbolic, product
 from ..editor import Editor
-from ..sizes import Size, Symbolic, product
 from ..views import RESHAPES, Run, View, joined, view_through
 
 _DEEPEST = 10

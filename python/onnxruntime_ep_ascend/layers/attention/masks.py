@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from ...rewrite.constants import constant_scalar
 from ...rewrite.graphs import Unfusable, other_input, required_input
+from ...rewrite.kinds import DEQUANTIZE, QUANTIZE, kind_of
+from ...rewrite.shapes.sizes import Dims, Size
 from ..editor import Editor
-from ..kinds import DEQUANTIZE, QUANTIZE, kind_of
-from ..sizes import Dims, Size
 from .indexing import before_reshapes, reshaped_source
 
 _ABSORBING = -1e30  # adding a score to anything below changes no bit of it

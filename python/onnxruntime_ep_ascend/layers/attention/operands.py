@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from ...rewrite.constants import Array
 from ...rewrite.graphs import attribute, required_input
+from ...rewrite.kinds import is_ours
+from ...rewrite.shapes.sizes import Dims, Size, product
 from ..editor import Editor
-from ..kinds import is_ours
 from ..links import ends_foreign_kernel, link_of
-from ..sizes import Dims, Size, product
 from ..steps import Step, simplified, split_factor
 from ..views import VIEWS, Axis, View, view_through
 from .core import SWAP_HEADS_AND_ROWS, Entry

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ...rewrite.kinds import is_ours
+from ...rewrite.shapes.sizes import Dims
 from ..editor import Editor
-from ..kinds import is_ours
 from ..links import link_of
-from ..sizes import Dims
 from ..steps import Step, emit_steps, simplified
 from ..views import REARRANGEMENTS, View, view_through
 from .core import SWAP_HEADS_AND_ROWS, Core

@@ -23,6 +23,17 @@ def unknown(name: str) -> Symbolic:
     return Symbolic(1, (name,))
 
 
+def named(name: str) -> Symbolic:
+    """The dimension that has this name in the model. No other unknown starts with the same sign."""
+    return unknown(f"={name}")
+
+
+def name_of(size: Symbolic) -> str | None:
+    """The model's name for the size, if it is one of the model's dimensions."""
+    first = size.unknowns[0][1:]
+    return first if size == named(first) else None
+
+
 def _parts(size: Size) -> tuple[int, tuple[str, ...]]:
     return size if isinstance(size, Symbolic) else (size, ())
 

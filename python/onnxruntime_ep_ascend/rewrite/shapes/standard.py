@@ -5,21 +5,7 @@ from functools import lru_cache
 import onnx
 import onnx_ir as ir
 
-from .constants import constant_tensor
-from .graphs import (
-    rank_of,
-)
-from .resolver import Outline
-
-LONGEST_SHAPE = 16
-
-
-def small_integers(value: ir.Value) -> tuple[int, ...] | None:
-    """The content of a constant that may be a list of axes, sizes or bounds."""
-    if value.dtype != ir.DataType.INT64 or rank_of(value) not in (0, 1):
-        return None
-    tensor = constant_tensor(value)
-    return None if tensor is None or tensor.size > LONGEST_SHAPE else tuple(tensor.numpy().reshape(-1).tolist())
+from ..resolver import Outline
 
 
 @lru_cache(maxsize=4096)  # the layers of a model repeat the same few questions

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ..rewrite.graphs import DOMAIN, MICROSOFT
+from .graphs import DOMAIN, MICROSOFT, QUARK, TENSORRT
 
 PRODUCT = "oea:QuantMatmulV5"
 DYNAMIC_QUANT = "oea:DynamicQuantV3"
@@ -10,7 +10,7 @@ ELEMENTWISE = "oea:Elementwise"
 QUANTIZE = ("QuantizeLinear", "ms:QuantizeLinear")
 DEQUANTIZE = ("DequantizeLinear", "ms:DequantizeLinear")
 
-_PREFIXES = {"": "", MICROSOFT: "ms:", DOMAIN: "oea:"}
+_PREFIXES = {"": "", MICROSOFT: "ms:", DOMAIN: "oea:", QUARK: "quark:", TENSORRT: "trt:"}
 
 
 def kind_of(node: ir.Node) -> str:

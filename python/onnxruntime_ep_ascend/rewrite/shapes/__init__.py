@@ -2,21 +2,18 @@
 
 ONNX's own pass loses the rank at the first contrib operator, and at any Reshape whose target is computed. A product
 needs the rank of its activation, so this pass carries on through both. It reads no weight.
+
+The rules in this package also serve `layers.facts`, which keeps the algebra between dimensions that a value's shape
+cannot hold.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import onnx_ir as ir
 
-from .graphs import (
-    DOMAIN,
-    is_op,
-    subgraphs,
-)
-from .resolver import Dim, Outline, outline_of, resolve_outputs
-from .shape_rules import FALLBACKS, RULES
-from .standard_shapes import small_integers, standard_outputs
+from ..graphs import is_op, subgraphs
+from ..resolver import Dim, outline_of
+from .outlines import output_outlines
 
 DECLARED = "ascend.declared"  # in a value's meta: the type and shape that the file gave it
 
@@ -53,7 +50,7 @@ def refresh_outputs(node: ir.Node, opset: int) -> None:
 
 def infer_node(node: ir.Node, opset: int) -> None:
     """Adds to what is known of the node's outputs. Raises Unfusable if the resolver refuses one of our nodes."""
-    for value, outline in zip(node.outputs, _outputs(node, opset), strict=False):
+    for value, outline in zip(node.outputs, output_outlines(node, opset), strict=False):
         if value.type is None and outline.dtype is not None:
             value.dtype = outline.dtype
         if outline.dims is None or not isinstance(value.type, ir.TensorType):
@@ -68,21 +65,3 @@ def infer_node(node: ir.Node, opset: int) -> None:
 def _more_precise(inferred: Dim, declared: Dim) -> Dim:
     # A declared number is not trusted over an inferred name: files keep stale shapes after an axis is made dynamic.
     return declared if inferred is None else inferred
-
-
-def _outputs(node: ir.Node, opset: int) -> Sequence[Outline]:
-    if node.domain == DOMAIN:
-        return resolve_outputs(node)
-    if rule := RULES.get((node.domain, node.op_type)):
-        return rule(node)
-    if node.domain or subgraphs(node):
-        return ()
-    attributes = tuple(ir.to_proto(found).SerializeToString() for found in node.attributes.values())
-    inputs = tuple(None if value is None else (outline_of(value), small_integers(value)) for value in node.inputs)
-    return standard_outputs(node.op_type, opset, attributes, inputs, len(node.outputs)) or _fallback(node)
-
-
-def _fallback(node: ir.Node) -> Sequence[Outline]:
-    """Where an input's type is unknown, or ONNX Runtime has the operator before or without a standard schema."""
-    rule = FALLBACKS.get(node.op_type)
-    return () if rule is None else rule(node)

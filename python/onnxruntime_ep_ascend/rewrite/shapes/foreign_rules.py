@@ -1,0 +1,82 @@
+"""Rules for the operators that only ONNX Runtime or TensorRT has."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ..graphs import optional_input
+from .fact import (
+    UNKNOWN,
+    Fact,
+    Operands,
+    Rules,
+    broadcast,
+    swapped,
+)
+from .sizes import Size
+
+RULES = Rules()
+
+
+def _with_last_dim(x: Fact, last: Size | None, dtype: ir.DataType | None = None) -> Fact:
+    return Fact(dtype or x.dtype, (*x.dims[:-1], last) if x.dims else None)
+
+
+@RULES.add("ms:SkipLayerNormalization ms:SkipSimplifiedLayerNormalization")
+def _skip_norm(_: ir.Node, operands: Operands) -> list[Fact]:
+    like = Fact(operands[0].dtype, operands[0].dims)
+    return [like, UNKNOWN, UNKNOWN, like]
+
+
+@RULES.add("ms:EmbedLayerNormalization")
+def _embedding(_: ir.Node, operands: Operands) -> Fact:
+    tokens, table = operands[0], operands[2]
+    return Fact(table.dtype, None if tokens.dims is None else (*tokens.dims, table.dims[-1] if table.dims else None))
+
+
+@RULES.add("ms:Attention ms:QAttention ms:GroupQueryAttention")
+def _attention(node: ir.Node, operands: Operands) -> Fact:
+    return _with_last_dim(operands[0], None, operands[2].dtype if node.op_type == "QAttention" else None)
+
+
+@RULES.add("ms:MultiHeadAttention")
+def _multi_head_attention(_: ir.Node, operands: Operands) -> Fact:
+    return Fact(operands[0].dtype, (None, None, None))
+
+
+@RULES.add("ms:MatMulNBits ms:MatMulBnb4")
+def _weight_only(node: ir.Node, operands: Operands) -> Fact:
+    return _with_last_dim(operands[0], node.attributes.get_int("N"))
+
+
+@RULES.add("ms:DynamicQuantizeMatMul ms:MatMulIntegerToFloat")
+def _scaled_product(_: ir.Node, operands: Operands) -> Fact:
+    x, weight, scale = operands[:3]
+    return (
+        _with_last_dim(x, weight.dims[1], scale.dtype) if weight.dims and len(weight.dims) == 2 else Fact(scale.dtype)
+    )
+
+
+@RULES.add("ms:QGemm")
+def _quantized_gemm(node: ir.Node, operands: Operands) -> Fact:
+    weight = swapped(operands[3].dims, node, "transB")
+    dtype = ir.DataType.FLOAT if optional_input(node, 8) is None else operands[8].dtype
+    return Fact(dtype, (None, weight[-1] if weight else None))
+
+
+@RULES.add("ms:QLinearAdd ms:QLinearMul")
+def _quantized_arithmetic(_: ir.Node, operands: Operands) -> Fact:
+    return Fact(operands[0].dtype, broadcast(operands[0].dims, operands[3].dims))
+
+
+@RULES.add("ms:GatherBlockQuantized")
+def _gather_blocks(_: ir.Node, operands: Operands) -> Fact:
+    table, indices, scales = operands[:3]
+    if table.dims is None or indices.dims is None:
+        return Fact(scales.dtype)
+    return Fact(scales.dtype, (None,) * (len(table.dims) + len(indices.dims) - 1))
+
+
+@RULES.add("trt:TRT_MXFP8DynamicQuantize trt:TRT_MXFP8DequantizeLinear")
+def _typed_by_attribute(node: ir.Node, operands: Operands) -> Fact:
+    return Fact(ir.DataType(node.attributes["output_dtype"].as_int()), operands[0].dims)
