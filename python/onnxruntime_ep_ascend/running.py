@@ -109,7 +109,7 @@ def _wrap(name: str, feed: Any, form: _Format) -> ort.OrtValue:
     carrier = array.view(np.uint16 if form.bits == 16 else np.uint8)
     if form.bits == 4:
         # ONNX Runtime takes the tensor's shape from the array, and reads two codes from each of its first bytes.
-        codes, carrier = carrier.reshape(-1), np.zeros(array.shape, np.uint8)
+        codes, carrier = array.view(np.uint8).reshape(-1), np.zeros(array.shape, np.uint8)
         packed = carrier.reshape(-1)
         packed[: (codes.size + 1) // 2] = codes[0::2] & 15
         packed[: codes.size // 2] |= codes[1::2] << 4
