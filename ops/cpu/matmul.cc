@@ -12,7 +12,8 @@ Matmul::Matmul(const QuantMatmul& op, Inputs known, bool sums_given, const Kerne
   if (product.mode == MatmulMode::t_cg && !settled(QuantMatmul::kX2Scale)) return;
   const Plan plan(product, known);
   CallerOnly caller;
-  weight_.emplace(product, plan, known, sums_given, kernels, caller, storage_);
+  Arena temporaries;  // not the thread's, which would keep the memory
+  weight_.emplace(product, plan, known, sums_given, kernels, caller, storage_, temporaries);
   if (std::all_of(std::begin(Columns::kSources), std::end(Columns::kSources), settled)) {
     columns_.emplace(product, plan, *weight_, known, kernels, storage_);
   }
@@ -31,7 +32,8 @@ void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const Quantizer
   std::optional<PackedWeight> fed_weight;
   std::optional<Columns> fed_columns;
   const PackedWeight& weight =
-      weight_ ? *weight_ : fed_weight.emplace(product, plan, inputs, sums != nullptr, kernels_, threads, scratch);
+      weight_ ? *weight_
+              : fed_weight.emplace(product, plan, inputs, sums != nullptr, kernels_, threads, scratch, scratch);
   const Columns& columns = columns_ ? *columns_ : fed_columns.emplace(product, plan, weight, inputs, kernels_, scratch);
   const int64_t rows_per_weight = product.batch.count() / product.x2.batch.count() * product.m;
   const Multiplier& multiplier = multiplier_for(plan, weight, rows_per_weight, kernels_);

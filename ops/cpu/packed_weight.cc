@@ -72,7 +72,7 @@ void PackedWeight::choose_floats(Type format, const uint8_t* source, int64_t cou
 }
 
 PackedWeight::PackedWeight(const MatmulDescriptor& product, const Plan& plan, Inputs inputs, bool sums_given,
-                           const Kernels& kernels, Threads& threads, Arena& arena) {
+                           const Kernels& kernels, Threads& threads, Arena& arena, Arena& temporaries) {
   const Type format = product.mode == MatmulMode::t_cg ? Type::float8_e4m3fn : product.x2.format;
   const int64_t k = plan.k, n = plan.n, width = kernels.panel, batches = product.x2.batch.count();
   const int64_t line_bytes = 4 * width;
@@ -83,8 +83,7 @@ PackedWeight::PackedWeight(const MatmulDescriptor& product, const Plan& plan, In
   if (!sums_given) codes = arena.take<uint8_t>(batches, panels, panel_bytes);
   if (plan.row_zeros || product.y_offset) column_sums = arena.take<int32_t>(batches, panels, plan.segments, width);
 
-  Scratch unpacked;
-  const uint8_t* source = weight_codes(product, inputs, kernels, unpacked);
+  const uint8_t* source = weight_codes(product, inputs, kernels, temporaries);
   if (plan.integers) {
     choose_integers(format, source, batches * k * n, kernels);
   } else {

@@ -10,7 +10,7 @@ namespace oea::cpu {
 struct PackedWeight {
   // With `sums_given`, the multiplication happens elsewhere on centred codes, and only the column sums are kept.
   PackedWeight(const MatmulDescriptor& product, const Plan& plan, Inputs inputs, bool sums_given,
-               const Kernels& kernels, Threads& threads, Arena& arena);
+               const Kernels& kernels, Threads& threads, Arena& arena, Arena& temporaries);
 
   Codebook codebook{};
   const Multiplier* multiplier = nullptr;  // null when the codes must be decoded first
