@@ -15,7 +15,7 @@ namespace {
 // The sums of this many tiles go through the epilogue together.
 constexpr int64_t kTilesPerStrip = 3;
 // With one tile to a panel, weights are fetched this far ahead of their use.
-constexpr int64_t kPrefetchDistance = 8192;
+constexpr int64_t kPrefetchDistance = 6144;
 
 template <class Element>
 Element* advanced(Element* array, int64_t index) {

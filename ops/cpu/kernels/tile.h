@@ -26,7 +26,7 @@ OEA_INLINE void advance(Cursor& at) {
   constexpr int kCacheLines = (least(2 * kLineBytes, Weights::kStepBytes) + 63) / 64;
   constexpr int kFetches = kRows > kTallestLoneTile ? (kCacheLines + 1) / 2 : kCacheLines;
   OEA_UNROLL for (int i = 0; i < (kFetch ? kFetches : 0); ++i) {
-    __builtin_prefetch(at.prefetch, 0, 2);
+    __builtin_prefetch(at.prefetch, 0, kRows == 1 ? 3 : 2);  // a single row fetches just ahead, into L1
     at.prefetch += at.prefetch_bytes * (kCacheLines / kFetches);
   }
   at.rows += kRowStepBytes<Weights>;
