@@ -135,6 +135,37 @@ def test_a_quantized_softmax_keeps_its_rounding(layers):
     check(g, g.MatMul(probabilities, g.weight(16, 8)), layers=layers)
 
 
+MOVERS = {
+    "Reshape": lambda g, x: g.Reshape(x, np.int64([4, 3, 16])),
+    "Transpose": lambda g, x: g.Transpose(x, perm=[1, 0, 2]),
+    "Slice": lambda g, x: g.Slice(x, np.int64([1]), np.int64([2])),
+    "Unsqueeze": lambda g, x: g.Unsqueeze(x, np.int64([0])),
+}
+
+
+@pytest.mark.parametrize("layers", [False, True])
+@pytest.mark.parametrize("mover", MOVERS)
+def test_int8_values_that_are_moved_on_their_way_to_a_product(mover, layers):
+    """The source loads with optimizations on. With its second Q taken into our nodes, the result must still."""
+    g = Graph(opset=21)
+    moved = MOVERS[mover](g, g.activation(g.Sin(g.input(g.floats(2, 6, 16)))))
+    check(g, g.MatMul(g.activation(moved), g.weight(16, 8)), layers=layers)
+
+
+def test_int8_values_that_are_moved_many_times():
+    g = Graph(opset=21)
+    x = g.activation(g.Sin(g.input(g.floats(2, 6, 16))))
+    for move in MOVERS.values():
+        x = g.activation(move(g, x))
+    check(g, g.MatMul(x, g.weight(16, 8)))
+
+
+def test_a_moved_int8_scalar_keeps_its_rank():
+    g = Graph(opset=21)
+    factor = g.Unsqueeze(g.activation(g.input(g.floats())), np.int64([0]))
+    check(g, g.MatMul(g.activation(g.input(g.floats(6, 16))), g.weight(16, 8)), factor)
+
+
 @pytest.mark.parametrize("layers", [False, True])
 def test_the_adds_after_a_qlinear_matmul(layers):
     g = Graph()

@@ -41,7 +41,8 @@ def finish(
         progress("Fusing layers", 0, None)
         fuse_layers(model)
     # This comes second because it would hide patterns, and the nodes that it adds may then join their neighbours.
-    if avoid_optimizer_faults(model, rewritten=report.changed):
+    # Joining can uncover another such place. There are fewer DequantizeLinear nodes left to hide in each round.
+    while avoid_optimizer_faults(model, rewritten=report.changed):
         report.changed = True
         if layers:
             fuse_layers(model)

@@ -1,5 +1,6 @@
-"""Steers around ONNX Runtime's optimizer where it would change the result of a model that we wrote."""
+"""Steers around ONNX Runtime's optimizer where it would break a model that we wrote, or change its result."""
 
+from collections.abc import Collection
 from itertools import filterfalse
 from typing import Literal
 
@@ -23,6 +24,8 @@ from .operands import Side, is_dequantize, swaps_last_axes
 from .selection import is_excluded
 
 _BYTES = ir.DataType.INT8, ir.DataType.UINT8
+_MOVERS = "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"  # it copies a DQ's grid across these
+_OUTPUT_DTYPE_OPSET = 21
 
 
 def avoid_optimizer_faults(model: ir.Model, rewritten: bool) -> bool:
@@ -35,6 +38,8 @@ def avoid_optimizer_faults(model: ir.Model, rewritten: bool) -> bool:
             _keep_relu_before_fp8(builder, node)
         elif rewritten and is_op(node, "Softmax"):
             _keep_softmax_in_float(builder, node)
+        elif rewritten and is_op(node, *_MOVERS) and builder.opset >= _OUTPUT_DTYPE_OPSET:
+            _keep_int8_from_spreading(builder, node)
     return sum(map(len, model.graphs())) > len(nodes)
 
 
@@ -77,13 +82,26 @@ def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
 
 def _keep_softmax_in_float(builder: Builder, softmax: ir.Node) -> None:
     """Between DequantizeLinear and QuantizeLinear it becomes QLinearSoftmax, which rounds in another way."""
-    source = required_input(softmax, 0).producer()
-    requantized = any(reader.op_type == "QuantizeLinear" for reader in softmax.outputs[0].consumers())
-    if source is None or not is_dequantize(source) or is_excluded(source) or not requantized:
+    if any(reader.op_type == "QuantizeLinear" for reader in softmax.outputs[0].consumers()):
+        _hide_dequantize(builder, softmax, _BYTES)
+
+
+def _keep_int8_from_spreading(builder: Builder, mover: ir.Node) -> None:
+    """It adds a Q with output_dtype int8 after DQ and Reshape, then gives that Q a uint8 zero point, and fails."""
+    output = mover.outputs[0]
+    if output.is_graph_output() or any(reader.op_type != "QuantizeLinear" for reader in output.consumers()):
+        _hide_dequantize(builder, mover, [ir.DataType.INT8])
+
+
+def _hide_dequantize(builder: Builder, reader: ir.Node, code_types: Collection[ir.DataType]) -> None:
+    """Puts an Elementwise in the place of the per-tensor DequantizeLinear that the node reads, if it reads one."""
+    source = required_input(reader, 0).producer()
+    if source is None or not is_dequantize(source) or is_excluded(source):
         return
     codes, scale = required_input(source, 0), required_input(source, 1)
-    if codes.dtype in _BYTES and scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
-        with builder.at(softmax):
+    if codes.dtype in code_types and scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
+        with builder.at(reader):
             zero_point = optional_input(source, 2) or builder.constant(np.zeros((), codes.dtype.numpy()), "zero_point")
-            operands = [builder.reshape(value, [1]) for value in (scale, zero_point)]
-            softmax.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], operands))
+            shape = [] if rank_of(codes) == 0 else [1]
+            operands = [builder.reshape(value, shape) for value in (scale, zero_point)]
+            reader.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], operands))
