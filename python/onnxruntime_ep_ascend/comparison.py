@@ -30,6 +30,7 @@ DEFAULT_TOLERANCE = 0.01
 FLIPPED_ROUNDINGS = 0.002
 STOCK, PROVIDER = "stock ONNX Runtime, unoptimized", "the Ascend provider"
 
+_SPREAD = 4  # how far apart two errors that both come from magnified roundings may be
 _CUT = "/reference"
 _TRACED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE, ir.DataType.INT8, ir.DataType.UINT8)
 
@@ -103,10 +104,18 @@ def compare(
             report.layers = _trace(reference, candidate, failing or [samples[errors.index(max(errors))]])
         except (ValueError, TypeError, RuntimeError) as error:  # equal names need not mean the same in two models
             report.notes.append(f"The layers could not be traced: {error}")
-    traced = {layer.value for layer in report.layers}
+    traced = {layer.value: layer.total_error for layer in report.layers}
+    unexplained = [
+        name for name, item in outputs.items() if item.relative_error > max(limit, _SPREAD * traced.get(name, 0))
+    ]
+    if hidden := [name for name in unexplained if name in traced]:
+        report.notes.append(
+            f"The error of {', '.join(hidden)} mostly vanishes when the layers are read, so they do not explain it. "
+            "It comes from how one side's runtime joins nodes or reuses memory."
+        )
     report.only_rounding = (
         comparable
-        and all(name in traced or item.relative_error <= limit for name, item in outputs.items())
+        and not unexplained
         and max((layer.own_error for layer in report.layers), default=math.inf) <= FLIPPED_ROUNDINGS
     )
     report.passed |= tolerance is None and report.only_rounding

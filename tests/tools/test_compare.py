@@ -61,6 +61,21 @@ def test_a_fault_behind_a_magnified_rounding_still_fails():
     assert [layer.value for layer in report.layers if layer.own_error > 0.01] == ["y"]
 
 
+def test_a_fault_that_tracing_hides_still_fails(monkeypatch):
+    """A value that is an output joins no fusion, so a faulty fusion shows only in the run without the layers."""
+
+    def faulty_until_traced(session, feeds):
+        results = oea.run(session, feeds)
+        return [2 * results[0]] if len(results) == 1 and session.get_outputs()[0].shape == [2] else results
+
+    monkeypatch.setattr("onnxruntime_ep_ascend.comparison.run", faulty_until_traced)
+    first, second = (one_line(f"(float[{n}] x) => (float[{n}] y)", "h = Abs(x)  y = Neg(h)") for n in ("n", 2))
+    report = oea.compare(first, second, {"x": [1, 2]})
+    assert [layer.total_error for layer in report.layers] == [0, 0]
+    assert (report.passed, report.only_rounding, report.outputs["y"].relative_error) == (False, False, 1)
+    assert "The error of y mostly vanishes" in report.notes[0]
+
+
 def test_the_worst_given_sample_decides(tmp_path):
     first, second = (one_line("(float[2] x) => (float[2] y)", f"y = {op}(x)") for op in ("Identity", "Relu"))
     np.savez(tmp_path / "positive.npz", x=[3, 4])
