@@ -11,9 +11,10 @@ from .fact import (
     Operands,
     Rules,
     broadcast,
+    count_of,
     swapped,
 )
-from .sizes import Size
+from .sizes import Size, quotient
 
 RULES = Rules()
 
@@ -28,20 +29,38 @@ def _skip_norm(_: ir.Node, operands: Operands) -> list[Fact]:
     return [like, UNKNOWN, UNKNOWN, like]
 
 
-@RULES.add("ms:EmbedLayerNormalization")
-def _embedding(_: ir.Node, operands: Operands) -> Fact:
+@RULES.add("ms:EmbedLayerNormalization ms:QEmbedLayerNormalization")
+def _embedding(node: ir.Node, operands: Operands) -> list[Fact]:
     tokens, table = operands[0], operands[2]
-    return Fact(table.dtype, None if tokens.dims is None else (*tokens.dims, table.dims[-1] if table.dims else None))
+    dtype = ir.DataType.FLOAT if node.op_type == "QEmbedLayerNormalization" else table.dtype
+    rows = Fact(dtype, None if tokens.dims is None else (*tokens.dims, table.dims[-1] if table.dims else None))
+    return [rows, UNKNOWN, rows]
 
 
-@RULES.add("ms:Attention ms:QAttention ms:GroupQueryAttention")
-def _attention(node: ir.Node, operands: Operands) -> Fact:
-    return _with_last_dim(operands[0], None, operands[2].dtype if node.op_type == "QAttention" else None)
+@RULES.add("ms:Attention ms:QAttention")
+def _projecting_attention(node: ir.Node, operands: Operands) -> Fact:
+    x, weight = operands[:2]
+    columns = weight.dims[-1] if weight.dims else None
+    widths = node.attributes.get_ints("qkv_hidden_sizes") or [columns and quotient(columns, 3)]
+    return _with_last_dim(x, widths[-1], operands[2].dtype if node.op_type == "QAttention" else None)
+
+
+@RULES.add("ms:GroupQueryAttention")
+def _grouped_attention(node: ir.Node, operands: Operands) -> Fact:
+    query = operands[0]
+    width = query.dims[-1] if query.dims else None
+    if width and optional_input(node, 1) is None:  # the keys and values are packed beside the queries
+        heads, key_heads = (node.attributes[name].as_int() for name in ("num_heads", "kv_num_heads"))
+        width = count_of((heads, quotient(width, heads + 2 * key_heads)))
+    return _with_last_dim(query, width)
 
 
 @RULES.add("ms:MultiHeadAttention")
-def _multi_head_attention(_: ir.Node, operands: Operands) -> Fact:
-    return Fact(operands[0].dtype, (None, None, None))
+def _multi_head_attention(node: ir.Node, operands: Operands) -> Fact:
+    query = operands[0]
+    value = None if optional_input(node, 2) is None else operands[2].dims
+    batch, rows = (query.dims or (None, None))[:2]
+    return Fact(query.dtype, (batch, rows, value[2] if value and len(value) == 3 else None))
 
 
 @RULES.add("ms:MatMulNBits ms:MatMulBnb4")
