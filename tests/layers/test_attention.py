@@ -208,6 +208,17 @@ def test_decoder_with_rotation_cache_and_grouped_heads(key_heads, rows):
     assert attributes_of(model, "Attention")["kv_num_heads"] == key_heads
 
 
+def test_cache_that_enters_and_leaves_in_float16():
+    net = Net()
+    q, *new = projections(net, key_heads=2)
+    pasts = [net.input("batch", 2, "past", SIZE, content=np.float16(net.floats(2, 2, 3, SIZE))) for _ in new]
+    presents = [net.Concat(net.Cast(past, to=1), part, axis=2) for past, part in zip(pasts, new, strict=True)]
+    outputs = [net.Cast(present, to=10) for present in presents]
+    k, v = (repeat_heads(net, present, 2) for present in presents)
+    found = operators(net, join_heads(net, attend(net, q, k, v)), *outputs)
+    assert sorted(found) == sorted([*PACKED, *["Cast"] * 4])
+
+
 def test_mask_cut_to_the_length_of_the_cache():
     net = Net()
     q, *new = projections(net, key_heads=2)

@@ -12,7 +12,7 @@ from ..editor import Editor
 from ..steps import Step, emit_steps, operands_of, signed, simplified, split_factor
 from .core import PRODUCTS, Core, cores_of
 from .masks import emit_mask
-from .operands import HEADS_FIRST, ROWS_FIRST, Operand, axis_order, readings_of
+from .operands import HEADS_FIRST, ROWS_FIRST, Operand, axis_order, exits_of, readings_of
 from .results import Result, emit_result, result_of
 from .rotary import emit_table
 
@@ -116,7 +116,8 @@ def _projection(editor: Editor, operand: Operand) -> ir.Value:
 
 def _replace_cache(editor: Editor, old: ir.Value, new: ir.Value, last: ir.Node) -> None:
     """The nodes that Attention replaces go on reading the old cache, since its mask may be cut to their shape."""
-    uses = [] if old.producer() is last else list(old.uses())
+    exits = exits_of(editor, old)
+    uses = [] if old.producer() is last else [use for use in old.uses() if use.node not in exits]
     editor.replace(old, new)
     for node, slot in uses:
         node.replace_input_with(slot, old)

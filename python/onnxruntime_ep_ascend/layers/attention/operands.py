@@ -128,12 +128,20 @@ def _scaled_only(editor: Editor, operand: Operand) -> float | None:
     return operand.factor * factor if in_order and operand.layout != SEQUENCE_FIRST else None
 
 
+def exits_of(editor: Editor, present: ir.Value) -> set[ir.Node]:
+    """The readers that only cast a cache for the model's outputs, as in a widened float16 model."""
+    casts = (node for node in editor.readers(present) if editor.may_change(node, "Cast"))
+    return {node for node in casts if not node.outputs[0].uses()}
+
+
 def _before_cache(editor: Editor, operand: Operand) -> Operand | None:
     present, factor = operand.source, _scaled_only(editor, operand)
     if factor is None or operand.layout != HEADS_FIRST or editor.producer(present) is None:
         return None
     # Any other reader might feed this very attention, which then could not be the one to write it.
-    if any(len(editor.readers(value)) > 1 for value in (present, *(node.outputs[0] for node in operand.nodes))):
+    exits = exits_of(editor, present)
+    values = present, *(node.outputs[0] for node in operand.nodes)
+    if any(len(set(editor.readers(value)) - exits) > 1 for value in values):
         return None
     join = editor.producer(present, "Concat")
     if join is not None and len(join.inputs) == 2 and attribute(join, "axis") in (2, -2):
