@@ -107,6 +107,11 @@ def test_products_of_one_activation_share_its_quantization(out, calibration):
     assert (len(nodes_of(out, "DynamicQuantV3")), len(nodes_of(out, "QuantMatmulV5"))) == (1, 3)
 
 
+def test_a_shared_cast_is_reported_once(out):
+    report = oea.quantize(three_projections(), out, target="a2", layers=False)
+    assert len(report.casts) == len(nodes_of(out, "Cast")) == 4
+
+
 def test_filters_choose_the_products(out):
     report = oea.quantize(three_projections(), out, include=iter(["layer/*"]), exclude="layer/k")
     assert [product.name for product in report.fused] == ["layer/q", "layer/v"]

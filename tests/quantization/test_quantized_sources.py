@@ -7,7 +7,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import onnxruntime_ep_ascend as oea
-from tests.quantization.graphs import declare, error, linear, nodes_of, normal, ours, stock, stored
+from tests.quantization.graphs import declare, error, linear, model, node, nodes_of, normal, ours, stock, stored
 
 K, N = 256, 48
 W, BIAS, X = normal(K, N), normal(N), normal(2, 20, K)
@@ -56,6 +56,14 @@ def test_weight_only_files_get_quantized_activations(out, form, symmetric, block
     # Only the activation's rounding: new 4-bit weights would be ten times as far off.
     assert error(ours(out, {"x": X}), stock(source, {"x": X})) < 0.007
     assert product.error < 0.007
+
+
+@pytest.mark.parametrize("target", ["cpu", "a2"])
+def test_codes_that_are_cast_and_scaled_after_the_product_are_taken(out, target):
+    codes, scale = np.clip(40 * W, -127, 127).astype(np.int8), np.abs(BIAS) + 1
+    nodes = [node("Cast", ["w"], ["f"], to=1), node("MatMul", ["x", "f"], ["p"]), node("Mul", ["p", "s"], ["y"])]
+    assert oea.quantize(model(nodes, {"x": X.shape}, {"w": codes, "s": scale}), out, target=target).fused
+    assert error(ours(out, {"x": X}), X @ codes * scale) < 0.01
 
 
 def test_weights_that_a_chip_cannot_take_become_int8(out):

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_ascend as oea
+from tests.ascend.conftest import cann_folder  # noqa: F401
+from tests.ascend.simulation import simulated
 from tests.quantization.graphs import attributes, error, linear, nodes_of, normal, ours, stored
 
 K, N = 512, 64
@@ -36,6 +38,19 @@ def test_a_target_gets_the_vendors_own_forms(out, target, scheme, bound):
     assert len(nodes_of(out, "Cast")) == len(report.casts)
     assert (stored(out)[product.input[1]].dtype == np.int32) == (scheme == "w4a8")
     assert error(ours(out, {"x": X}), X @ W + BIAS) < bound
+
+
+@pytest.mark.parametrize(
+    ("chip", "scheme", "budget", "operators"),
+    [("a2", "w8a8", None, 2), ("a2", "w8a8", 0.002, 5), ("a3", "w4a8", None, 2), ("950", "fp8", None, 2)],
+)
+@simulated()
+def test_both_operators_run_on_the_simulated_chip(cann, chip, out, scheme, budget, operators):
+    oea.quantize(linear(W, BIAS), out, scheme, {"x": X}, target=chip, error_budget=budget)
+    session = oea.create_session(out, device="npu", strict=True)
+    assert error(session.run(None, {"x": X})[0], ours(out, {"x": X})) < 0.005
+    routes = [entry.route for entry in oea.placement(session) if entry.op_type != "Elementwise"]
+    assert routes == ["native"] * operators
 
 
 @pytest.mark.parametrize("scheme", ["mxfp8", "mxfp4"])

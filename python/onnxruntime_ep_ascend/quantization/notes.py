@@ -3,9 +3,11 @@
 import onnx_ir as ir
 
 from .. import chips
-from ..rewrite.graphs import DOMAIN, produced_by, required_input, type_name
+from ..rewrite.graphs import DOMAIN, produced_by, required_input
 from ..rewrite.resolver import call_of
 from .recipes import TARGETS
+
+_FLOAT32 = ir.DataType.FLOAT
 
 
 def target_notes(products: list[ir.Node], target: str) -> list[str]:
@@ -28,18 +30,16 @@ def _quantizers(products: list[ir.Node]) -> list[ir.Node]:
     return [node for node in dict.fromkeys(found) if node is not None]
 
 
-def describe_casts(name: str, products: list[ir.Node], x: ir.Value, result: ir.Value) -> list[str]:
-    """The casts between a site's activation and its products, and between those and its result."""
-    quantized = [required_input(node, 0) for node in _quantizers(products)]
-    steps = [("input", x, quantized[0])]
-    if len(quantized) > 1:
-        steps += [
-            ("codes", required_input(products[0], 0), required_input(products[0], 2)),
-            ("residual", x, quantized[1]),
-        ]
-    steps += [("output", product.outputs[0], result) for product in products]
-    return [
-        f"{name}: {what} from {type_name(source)} to {type_name(converted)}"
-        for what, source, converted in steps
-        if source.dtype != converted.dtype
-    ]
+def describe_casts(name: str, products: list[ir.Node], x: ir.Value, result: ir.Value) -> dict[ir.Value, str]:
+    """The casts around a site's products, each under a value that is the same for the sites that share it."""
+    quantized, *residuals = (required_input(node, 0) for node in _quantizers(products))
+    steps = [(quantized, "input", x.dtype, quantized.dtype)]
+    for residual in residuals:
+        codes = required_input(products[0], 0)
+        steps += [(codes, "codes", codes.dtype, _FLOAT32), (residual, "residual", _FLOAT32, residual.dtype)]
+    steps += [(product.outputs[0], "output", product.outputs[0].dtype, result.dtype) for product in products]
+    return {
+        value: f"{name}: {what} from {before.numpy()} to {after.numpy()}"
+        for value, what, before, after in steps
+        if before and after and before != after
+    }

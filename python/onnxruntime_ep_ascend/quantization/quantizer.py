@@ -127,18 +127,18 @@ def _rewrite(opened: Opened, plans: list[Plan], target: str, scratch: Path, prog
     builder, report = opened.builder, Report(notes=list(opened.notes), changed=bool(opened.notes))
     emitter = Emitter(builder, target, scratch)
     outcomes: dict[object, tuple[Plan, Emitted | None]] = {}
-    casts = []
+    casts: dict[object, str] = {}
     # Backwards, because a site may read the output of the one before it, which is about to be replaced.
     for done, (site, plan) in enumerate(reversed(list(zip(opened.sites, plans, strict=True)))):
         progress("Quantizing", done, len(plans))
         emitted = emitter.emit(site, plan)
         outcomes[site.product.node] = plan, emitted
         if emitted:
-            casts.append(describe_casts(site.name, emitted.products, site.x, emitted.result))
+            casts.update(reversed(describe_casts(site.name, emitted.products, site.x, emitted.result).items()))
             replace_value(site.product.output, emitted.result)
             emitted.products[0].name = site.name
             emitted.products[0].metadata_props.update(site.product.node.metadata_props)
-    report.casts = [cast for pair in reversed(casts) for cast in pair]
+    report.casts = list(reversed(casts.values()))
 
     products = [node for _, emitted in outcomes.values() if emitted for node in emitted.products]
     new = set(products)

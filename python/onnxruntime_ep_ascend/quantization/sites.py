@@ -108,26 +108,28 @@ def _read_site(builder: Builder, product: Product) -> Site | None:
     if isinstance(x1, Plain) and isinstance(x2, Plain) and _is_constant(x1.value) and not _is_constant(x2.value):
         x = x2.value if x2.transposed else swap_last_axes(builder, x2.value)
         return _checked(Site(product, x, Plain(x1.value, transposed=True), mirrored=True))
-    if isinstance(x2, Plain):
-        if not _is_constant(x2.value):
-            return None
-        x = required_input(product.node, 0)
-        if isinstance(x1, Plain) or attribute(product.node, "transA", 0):
-            x = x1.value if isinstance(x1, Plain) else swap_last_axes(builder, x)
-        return _checked(Site(product, x, x2))
-
-    parts = x2.codes, x2.scale, x2.zero_point
-    readable = x2.scale is not None and x2.scale.dtype in FLOAT_TYPES and not x2.hifloat8
-    if not readable or not all(part is None or _is_constant(part) for part in parts):
+    if not _is_usable(x2):
         return None
     if product.bias is not None and product.bias.dtype == ir.DataType.INT32:  # counted in the activation's old scale
         return None
     if isinstance(x1, Plain):
-        return _checked(Site(product, x1.value, x2))
-    if isinstance(x1, Dynamic) and x1.dst_type in ("int8", "uint8") and x1.scale_type is None:
+        x = x1.value
+    elif isinstance(x1, Dynamic) and x1.dst_type in ("int8", "uint8") and x1.scale_type is None:
         x = x1.x if x1.smooth_scales is None else builder.shared_op("Mul", x1.x, x1.smooth_scales)
-        return _checked(Site(product, x, x2))
-    return None
+    elif isinstance(x2, Plain):  # the activation keeps the rounding that the model gives it
+        x = required_input(product.node, 0)
+        x = swap_last_axes(builder, x) if attribute(product.node, "transA", 0) else x
+    else:
+        return None
+    return _checked(Site(product, x, x2))
+
+
+def _is_usable(weight: Plain | Quantized) -> bool:
+    if isinstance(weight, Plain):
+        return _is_constant(weight.value)
+    float_scale = weight.scale is None or weight.scale.dtype in FLOAT_TYPES
+    parts = weight.codes, weight.scale, weight.zero_point
+    return float_scale and not weight.hifloat8 and all(part is None or _is_constant(part) for part in parts)
 
 
 def _is_constant(value: ir.Value) -> bool:

@@ -30,7 +30,8 @@ def widen(model: ir.Model, types: set[ir.DataType], keep_interface: bool = True)
     for node in nodes:
         changed |= _widen_attributes(node, types)
     for graph in graphs:
-        changed |= any([_widen_stored(graph, value, types) for value in list(graph.initializers.values())])  # noqa: C419
+        for value in list(graph.initializers.values()):
+            changed |= _widen_stored(graph, value, types)
         formal = [value for value in graph.inputs if value not in kept and not value.is_initializer()]
         for value in *formal, *(value for node in graph for value in node.outputs):
             if value.dtype in types:
