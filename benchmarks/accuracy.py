@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument("--step", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--tokens", type=int, default=8192, help="scored for perplexity")
+    parser.add_argument("--tokens", type=int, default=4096, help="scored for perplexity")
     parser.add_argument("--sentences", type=int, default=256, help="embedded")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()

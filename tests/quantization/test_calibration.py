@@ -71,6 +71,18 @@ def test_the_budget_moves_only_the_harmful_layer_up(out, target, budget, finer):
     assert max(calm.error, spiky.error) <= budget
 
 
+def test_on_a_chip_the_projections_into_attention_have_a_tighter_budget(out):
+    nodes = [
+        node("MatMul", ["x", "w"], ["q"], name="query"),
+        node("Transpose", ["q"], ["k"], perm=[0, 2, 1]),
+        node("MatMul", ["q", "k"], ["y"]),
+        node("MatMul", ["x", "v"], ["other"], name="other"),
+    ]
+    source = model(nodes, {"x": [1, None, K]}, {"w": W, "v": normal(K, 48)}, ["y", "other"])
+    errors = {product.name: product.error for product in oea.quantize(source, out, "w8a8", SAMPLES, target="a2").fused}
+    assert errors["query"] < 0.005 < errors["other"]
+
+
 def test_a_budget_that_no_format_meets_leaves_the_layer_in_float(out):
     (product,) = oea.quantize(linear(W), out, "w4a8", SAMPLES, error_budget=1e-4).unfused
     assert "over the budget" in product.reason

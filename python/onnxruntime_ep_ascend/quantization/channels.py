@@ -1,10 +1,11 @@
-"""What the graph tells of an activation's channels before any run."""
+"""What the graph tells of an activation and its channels before any run."""
 
 import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.constants import Array, constant_tensor
 from ..rewrite.graphs import attribute, optional_input, varies_only_along
+from ..rewrite.products import is_product, weight_count
 
 # The inputs that hold a norm's gain and bias.
 _NORMS = {
@@ -18,6 +19,7 @@ _NORMS = {
 }
 _KEEPS_CHANNELS = {"Identity", "Cast", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 _LONGEST_CHAIN = 8
+_STEPS_TO_ATTENTION = 12  # rotary embeddings, a cache and grouped heads lie between
 
 
 def _origin(value: ir.Value) -> ir.Value:
@@ -34,6 +36,17 @@ def _origin(value: ir.Value) -> ir.Value:
 
 def is_model_input(value: ir.Value) -> bool:
     return _origin(value).is_graph_input()
+
+
+def feeds_attention(value: ir.Value) -> bool:
+    """Whether the value goes on into a product of two activations, without meeting a weight first."""
+    values = {value}
+    for _ in range(_STEPS_TO_ATTENTION):
+        readers = {node for value in values for node in value.consumers() if node.op_type != "Shape"}
+        if any(is_product(node) and not weight_count(node) for node in readers):
+            return True
+        values = {output for node in readers if not is_product(node) for output in node.outputs}
+    return False
 
 
 def channel_sizes(value: ir.Value | None, k: int, depth: int = 0) -> Array | None:

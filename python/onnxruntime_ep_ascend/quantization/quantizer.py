@@ -14,12 +14,14 @@ from ..rewrite.report import Report
 from ..rewrite.selection import Patterns
 from . import recipes
 from .calibration import gather_statistics, measure_errors
+from .channels import feeds_attention
 from .embeddings import quantize_embeddings
 from .forms import Emitted, Emitter
 from .notes import describe_casts, target_notes
 from .opening import Opened, open_model
 from .planning import Plan, make_plans
 from .samples import Calibration, Reservoir, read_samples
+from .sites import Site
 
 _SAMPLES_FOR_ERRORS = 16
 
@@ -82,8 +84,8 @@ def quantize(
             statistics = gather_statistics(opened.builder, opened.sites, samples, kept, scratch, progress)
             opened = reopen(False)
             plans = make_plans(opened.sites, ladder, statistics, progress)
-            budget = error_budget or recipes.ERROR_BUDGETS[scheme]
-            _meet_budget(partial(reopen, True), plans, budget, target, kept, scratch, progress)
+            budgets = [error_budget or _default_budget(site, scheme, target) for site in opened.sites]
+            _meet_budget(partial(reopen, True), plans, budgets, target, kept, scratch, progress)
 
         report = _rewrite(opened, plans, target, scratch, progress)
         if embeddings:
@@ -100,10 +102,16 @@ def _reusable(patterns: Patterns) -> Patterns:
     return list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else patterns
 
 
+def _default_budget(site: Site, scheme: str, target: str) -> float:
+    if scheme == "w8a8" and target != "cpu" and feeds_attention(site.product.output):
+        return recipes.ATTENTION_BUDGET_ON_CHIP
+    return recipes.ERROR_BUDGETS[scheme]
+
+
 def _meet_budget(
     reopen: Callable[[], Opened],
     plans: list[Plan],
-    budget: float,
+    budgets: list[float],
     target: str,
     samples: Reservoir,
     scratch: Path,
@@ -118,7 +126,7 @@ def _meet_budget(
         indices = []
         for index, (site, plan) in pending.items():
             # A quantized source is itself rough, so a difference from it is no measure of harm.
-            if plan.error is not None and plan.error > budget and site.is_float:
+            if plan.error is not None and plan.error > budgets[index] and site.is_float:
                 plan.move_up(f"its error in {plan.recipes[0]} was {plan.error:.1%}, over the budget")
                 indices += [index] if plan.recipes else []
 

@@ -8,6 +8,9 @@ TARGETS = ("cpu", "a2", "a3", "950")
 # The relative error past which a product goes to higher precision: about twice that of an ordinary layer.
 ERROR_BUDGETS = {"w8a8": 0.02, "w4a8": 0.15, "fp8": 0.06, "hifloat8": 0.2, "mxfp8": 0.06, "mxfp4": 0.25}
 
+# Attention scores magnify the noise of their projections, and int8 without groups leaves too much of it.
+ATTENTION_BUDGET_ON_CHIP = 0.005
+
 _LONGEST_GROUP = 4096
 _GROUP_STEP = 8  # the kernels' fast path
 
