@@ -94,7 +94,9 @@ def _made(folder: str, name: str, make: Callable[[Path], object]) -> Path:
 def _our_folder() -> str:
     """Named after the rewriter's source, so that a file is never timed after the code that wrote it has changed."""
     package = Path(oea.__file__).parent
-    sources = sorted(path for part in ("rewrite", "layers", "quantization") for path in (package / part).rglob("*.py"))
+    sources = sorted(
+        path for part in ("rewrite", "layers", "fusion", "quantization") for path in (package / part).rglob("*.py")
+    )
     name = f"rewritten-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:12]}"
     for stale in models.cache.folder().glob("rewritten-*"):
         if stale.name != name:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from ._native import selected_isa as selected_isa
     from .benchmark import bench as bench
     from .comparison import compare as compare
+    from .fusion import fuse as fuse
+    from .fusion import inspect as inspect
     from .lowering import lower as lower
     from .numpy_ops import PackedWeight as PackedWeight
     from .numpy_ops import dynamic_quant as dynamic_quant
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from .placements import placement as placement
     from .profiling import end_profiling as end_profiling
     from .quantization.quantizer import quantize as quantize
-    from .rewrite.fusion import fuse as fuse
-    from .rewrite.fusion import inspect as inspect
     from .running import run as run
     from .session import create_session as create_session
 
@@ -32,8 +32,8 @@ _MODULE_OF: dict[str, str] = {
     "create_session": "session",
     "dynamic_quant": "numpy_ops",
     "end_profiling": "profiling",
-    "fuse": "rewrite.fusion",
-    "inspect": "rewrite.fusion",
+    "fuse": "fusion",
+    "inspect": "fusion",
     "quant_matmul": "numpy_ops",
     "placement": "placements",
     "quantize": "quantization.quantizer",

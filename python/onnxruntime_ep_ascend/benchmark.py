@@ -16,11 +16,11 @@ from .differences import difference
 from .engines import open_session, session_options
 from .feeds import Feeds, describe_inputs, generate_feeds, load_feeds
 from .footprint import Footprint, measure_footprint
+from .fusion import fuse_model
 from .lowering import lower
 from .profiling import end_profiling
 from .provider import select_device
 from .rewrite.files import Progress, load_model, no_progress, save_model
-from .rewrite.fusion import fuse_model
 from .rewrite.graphs import DOMAIN
 from .running import run
 from .timing import Disturbance, time_in_turns

@@ -131,7 +131,7 @@ class _Side:
         self._path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._label = self._path or label
         if fuse:
-            from .rewrite.fusion import fuse_model
+            from .fusion import fuse_model
 
             fuse_model(self.model)
             self._path = None

@@ -104,7 +104,7 @@ def _rewritten(model: Model, fuse: bool, cleanup: ExitStack) -> Loadable:
     loaded = _load(model)
     changed = False
     if fuse:
-        from .rewrite.fusion import fuse_model
+        from .fusion import fuse_model
 
         changed = fuse_model(loaded).changed
     if not changed and isinstance(model, str | os.PathLike):

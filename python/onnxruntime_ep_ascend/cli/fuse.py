@@ -22,7 +22,7 @@ def fuse(
 ) -> None:
     """Rewrite a quantized model for this provider, keeping its arithmetic."""
     with progress("Starting") as update:
-        from ..rewrite import fusion
+        from .. import fusion
 
         report = fusion.fuse(
             source,

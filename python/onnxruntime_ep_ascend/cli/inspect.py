@@ -21,7 +21,7 @@ def inspect(
 ) -> None:
     """List a model's matrix products, and what `fuse` would do with each."""
     with progress("Starting") as update:
-        from ..rewrite import fusion
+        from .. import fusion
 
         report = fusion.inspect(source, include=include, exclude=exclude, layers=layers, target=target, progress=update)
     print_report(report, as_json)

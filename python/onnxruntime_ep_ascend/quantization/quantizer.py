@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from ..fusion import fuse_product, walk_products
+from ..fusion.finishing import finish
 from ..rewrite.files import ModelSource, Progress, check_destination, no_progress, save_model
-from ..rewrite.finishing import finish
-from ..rewrite.fusion import fuse_product, walk_products
 from ..rewrite.graphs import replace_value
 from ..rewrite.report import Report
 from ..rewrite.selection import Patterns

@@ -1,1 +1,1 @@
-"""Rewriting ONNX graphs: `fuse`, and the parts that it shares with `quantize` and `lower`."""
+"""What `fuse`, `quantize` and `lower` share: model files, constants, shapes, and reading and emitting products."""

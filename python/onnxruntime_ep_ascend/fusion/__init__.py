@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from .builder import Builder
-from .cleanup import prepare
-from .constants import constant_tensor
-from .dialects import respell_quantizer
-from .emission import Plain, Quantized
-from .files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
+from ..rewrite.builder import Builder
+from ..rewrite.cleanup import prepare
+from ..rewrite.constants import constant_tensor
+from ..rewrite.dialects import respell_quantizer
+from ..rewrite.emission import Plain, Quantized
+from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
+from ..rewrite.graphs import DOMAIN, Unfusable
+from ..rewrite.matching import Product, read_product, replace_product
+from ..rewrite.products import is_product, is_weight, second_operand
+from ..rewrite.report import Report
+from ..rewrite.selection import Patterns, select_nodes
+from ..rewrite.shapes import refresh_outputs
+from ..rewrite.spelled_out import recover_weight
+from ..rewrite.tensorrt import raise_opset
 from .finishing import check_target, finish
-from .graphs import DOMAIN, Unfusable
-from .matching import Product, read_product, replace_product
-from .products import is_product, is_weight, second_operand
-from .report import Report
-from .selection import Patterns, select_nodes
-from .shapes import refresh_outputs
-from .spelled_out import recover_weight
-from .tensorrt import raise_opset
 
 
 def fuse(

@@ -4,13 +4,13 @@ import onnx_ir as ir
 
 from .. import chips
 from ..layers import fuse_layers
-from .cleanup import clean_up, remove_dead_nodes
-from .dialects import respell_leftovers
-from .files import Progress, no_progress
-from .graphs import DOMAIN, QUARK, TENSORRT, all_graphs
-from .report import ProductReport, Report
-from .resolver import call_of
-from .workarounds import avoid_optimizer_faults
+from ..rewrite.cleanup import clean_up, remove_dead_nodes
+from ..rewrite.dialects import respell_leftovers
+from ..rewrite.files import Progress, no_progress
+from ..rewrite.graphs import DOMAIN, QUARK, TENSORRT, all_graphs
+from ..rewrite.report import ProductReport, Report
+from ..rewrite.resolver import call_of
+from ..rewrite.workarounds import avoid_optimizer_faults
 
 _FOREIGN_DOMAINS = QUARK, TENSORRT, "npu"
 _FOREIGN_OPERATORS = "AscendQuant", "AscendDequant", "AscendAntiQuant", "QuantBatchMatMul"
