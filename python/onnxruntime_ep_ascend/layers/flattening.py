@@ -5,12 +5,13 @@ import onnx_ir as ir
 from ..rewrite.constants import constant_tensor
 from ..rewrite.graphs import Unfusable, attribute, required_input
 from ..rewrite.kinds import DEQUANTIZE, DYNAMIC_QUANT, PRODUCT, QUANTIZE, kind_of
+from ..rewrite.slots import Slot, group_size_of
 from .editor import Editor
 from .links import link_of
 from .views import RESHAPES
 
 _MOST_NODES = 64
-_X1_SIDE = (0, 2, 5)  # x1, x1_scale, x1_offset
+_X1_SIDE = Slot.X1, Slot.X1_SCALE, Slot.X1_OFFSET
 
 
 def remove_flattening(editor: Editor) -> None:
@@ -53,7 +54,7 @@ def _is_row_wise(editor: Editor, node: ir.Node, flat: set[ir.Value]) -> bool:
             tensor = constant_tensor(value)
             if value is not None and (tensor is None or (slot in _X1_SIDE and tensor.size != 1)):
                 return False
-        return not attribute(node, "transpose_x1") and attribute(node, "group_size", 0) >> 32 <= 1
+        return not attribute(node, "transpose_x1") and group_size_of(node).m <= 1
     if kind_of(node) == DYNAMIC_QUANT:
         return attribute(node, "quant_mode") != "perchannel" and len(node.inputs) < 3 and node.inputs[0] in flat
     link = link_of(editor, node)

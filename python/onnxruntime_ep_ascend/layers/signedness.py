@@ -8,11 +8,10 @@ import onnx_ir as ir
 from ..rewrite.constants import constant_array
 from ..rewrite.graphs import optional_input
 from ..rewrite.kinds import ELEMENTWISE, PRODUCT
+from ..rewrite.slots import Slot
 from .editor import Editor
 from .links import link_of
 from .steps import emit_steps, signed, signed_codes
-
-_X1_OFFSET = 5
 
 
 def make_codes_signed(editor: Editor) -> None:
@@ -41,7 +40,7 @@ def _can_follow(editor: Editor, reader: ir.Node, codes: ir.Value) -> bool:
     if codes in reader.inputs[1:]:
         return False
     if editor.may_change(reader, PRODUCT):
-        offset = optional_input(reader, _X1_OFFSET)
+        offset = optional_input(reader, Slot.X1_OFFSET)
         return offset is None or (constant_array(offset) is not None and offset.dtype != ir.DataType.INT8)
     link = link_of(editor, reader) if editor.may_change(reader, ELEMENTWISE) else None
     if link is None or not (first := link.steps[0]).constants:
@@ -53,7 +52,7 @@ def _follow(editor: Editor, reader: ir.Node) -> None:
     """Gives the reader the zero point or the table for codes that are 128 lower."""
     is_product = editor.may_change(reader, PRODUCT)
     is_lookup = not is_product and reader.attributes["steps"].as_string().startswith("lookup")
-    slot = _X1_OFFSET if is_product else 1 if is_lookup else 2
+    slot = Slot.X1_OFFSET if is_product else 1 if is_lookup else 2
     old = constant_array(optional_input(reader, slot))
     if old is None:
         old = np.zeros((), np.uint8)

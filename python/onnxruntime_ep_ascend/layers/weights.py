@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from ..rewrite.constants import Array, Tensor, constant_tensor, lazy_tensor
 from ..rewrite.graphs import Unfusable, attribute, optional_input
+from ..rewrite.slots import Slot, group_size_of
 from .editor import Editor
 from .redundancy import identity_of
 
-_X2, _X2_SCALE, _BIAS, _X2_ZERO_POINT = _BY_COLUMN = (1, 3, 8, 9)
-_VENDOR_ONLY = (4, 6, 7)  # y_scale, x2_offset, y_offset
-_SLOTS = 10
+_BY_COLUMN = Slot.X2, Slot.X2_SCALE, Slot.BIAS, Slot.X2_ZERO_POINT
+_VENDOR_ONLY = Slot.Y_SCALE, Slot.X2_OFFSET, Slot.Y_OFFSET
 
 
 def emit_joined_product(editor: Editor, products: Sequence[ir.Node], columns: Array) -> ir.Value:
@@ -23,8 +23,7 @@ def emit_joined_product(editor: Editor, products: Sequence[ir.Node], columns: Ar
     if not all(map(_has_plain_columns, products)):
         raise Unfusable("their weights cannot be taken apart by column")
     inputs = [
-        _joined(editor, products, slot, columns) if slot in _BY_COLUMN else optional_input(first, slot)
-        for slot in range(_SLOTS)
+        _joined(editor, products, slot, columns) if slot in _BY_COLUMN else optional_input(first, slot) for slot in Slot
     ]
     node = editor.copy(first, inputs)
     node.name = first.name
@@ -32,12 +31,12 @@ def emit_joined_product(editor: Editor, products: Sequence[ir.Node], columns: Ar
 
 
 def _has_plain_columns(product: ir.Node) -> bool:
-    weight = constant_tensor(product.inputs[_X2])
+    weight = constant_tensor(product.inputs[Slot.X2])
     return (
         weight is not None
         and len(weight.shape) == 2
         and (weight.dtype != ir.DataType.INT32 or bool(attribute(product, "transpose_x2")))
-        and attribute(product, "group_size", 0) >> 16 & 0xFFFF <= 1
+        and group_size_of(product).n <= 1
         and all(optional_input(product, slot) is None for slot in _VENDOR_ONLY)
     )
 
@@ -49,15 +48,15 @@ def _joined(editor: Editor, products: Sequence[ir.Node], slot: int, columns: Arr
     known = [tensor for tensor in tensors if tensor is not None]
     if not given:
         return None
-    if len(known) < len(values if slot == _X2_SCALE else given) or len({tensor.dtype for tensor in known}) > 1:
+    if len(known) < len(values if slot == Slot.X2_SCALE else given) or len({tensor.dtype for tensor in known}) > 1:
         raise Unfusable("their weights are not constants of one type")
     largest = max(known, key=lambda tensor: tensor.size)
-    if slot not in (_X2, _BIAS) and largest.size == 1 and len(set(map(identity_of, values))) == 1:
+    if slot not in (Slot.X2, Slot.BIAS) and largest.size == 1 and len(set(map(identity_of, values))) == 1:
         return given[0]
 
-    shape = list(largest.shape.numpy()) if largest.size > 1 or slot == _X2 else [1]
+    shape = list(largest.shape.numpy()) if largest.size > 1 or slot == Slot.X2 else [1]
     transposed = attribute(products[0], "transpose_x2")
-    axis = len(shape) - 1 if slot == _BIAS else 0 if transposed or len(shape) == 1 else 1
+    axis = len(shape) - 1 if slot == Slot.BIAS else 0 if transposed or len(shape) == 1 else 1
     widths = [editor.facts.width(product.outputs[0]) or 0 for product in products]
     *shapes, joined_shape = [(*shape[:axis], width, *shape[axis + 1 :]) for width in (*widths, columns.size)]
     if any(t is not None and t.size > 1 and t.shape.numpy() != s for t, s in zip(tensors, shapes, strict=True)):
@@ -72,7 +71,7 @@ def _joined(editor: Editor, products: Sequence[ir.Node], slot: int, columns: Arr
 
 
 def _activation_side(product: ir.Node) -> Hashable:
-    shared = (identity_of(optional_input(product, slot)) for slot in range(_SLOTS) if slot not in _BY_COLUMN)
+    shared = (identity_of(optional_input(product, slot)) for slot in Slot if slot not in _BY_COLUMN)
     return tuple(shared), frozenset((name, found.value) for name, found in product.attributes.items() if found.value)
 
 

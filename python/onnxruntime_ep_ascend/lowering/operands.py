@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from ..rewrite.graphs import attribute, optional_input, rank_of
 from ..rewrite.resolver import Dim, outline_of
+from ..rewrite.slots import Slot, group_size_of
 from .dynamic_quant import origin_of
 from .formats import HIFLOAT8, to_float, unpack_int4
 from .terms import FLOAT, INT8, INT32, UINT8, Term, Unlowerable
 
 _MX_GROUP, _VENDOR_BLOCK, _NZ_COLUMNS = 32, 128, 32
 _AMBIGUOUS = "the layout of x1's scale or offset depends on sizes that only a run tells: give it x1's rank and order"
-_X2_OFFSET = 6  # its input slot
 _UNSIGNED = (UINT8, ir.DataType.UINT4)
 _BYTES = "ascend.byte_copies"  # in a weight's meta: its copies for MatMulInteger, by layout
 
@@ -36,8 +36,8 @@ class Operand:
         self._transposed = bool(attribute(node, "transpose_x1" if is_x1 else "transpose_x2", 0))
         self._nz = not is_x1 and attribute(node, "x2_format") == "nz"
         self._line_axis, self._k_axis = (-2, -1) if is_x1 else (-1, -2)
-        group_size = attribute(node, "group_size", 0)
-        self._block_k, self._block_lines = group_size & 0xFFFF, group_size >> (32 if is_x1 else 16) & 0xFFFF
+        group_size = group_size_of(node)
+        self._block_k, self._block_lines = group_size.k, group_size.m if is_x1 else group_size.n
         self._origin = origin_of(stored)
         self._untiled: tuple[Term, Term] | None = None
 
@@ -187,7 +187,7 @@ class Operand:
             return not is_column or self._may_be_blocks(columns, rows)
         if columns is None or columns != lines or self._may_be_blocks(rows, columns):
             return False
-        return rows != lines or optional_input(self._node, _X2_OFFSET) is not None  # the vendor's A4W4
+        return rows != lines or optional_input(self._node, Slot.X2_OFFSET) is not None  # the vendor's A4W4
 
     def _may_be_blocks(self, values: int | None, groups: int | None) -> bool:
         if self._block_lines:

@@ -8,6 +8,7 @@ from ..rewrite.builder import Builder
 from ..rewrite.emission import TYPE_NAMES
 from ..rewrite.graphs import attribute, rank_of
 from ..rewrite.resolver import call_of
+from ..rewrite.slots import Slot, group_size_of
 from .dynamic_quant import origin_of
 from .formats import INTEGER_RANGES, is_packed_scale, packed_offset, round_to, scale_to_float, to_float
 from .operands import Operand, Parameter
@@ -25,7 +26,7 @@ def lower_quant_matmul(builder: Builder, node: ir.Node) -> list[Term]:
 class _Product:
     def __init__(self, builder: Builder, node: ir.Node) -> None:
         x1, x2, x1_scale, x2_scale, y_scale, x1_offset, x2_offset, y_offset, bias, x2_zero = inputs_of(
-            builder, node, 10
+            builder, node, len(Slot)
         )
         assert x1 is not None and x2 is not None
         self._node = node
@@ -40,7 +41,7 @@ class _Product:
             x1_offset = x1.constant(_A8W4_SHIFT, FLOAT)
         self._y_scale, self._bias, self._stored_x1_offset, self._stored_x2_scale = y_scale, bias, x1_offset, x2_scale
 
-        length: int | None = attribute(node, "group_size", 0) & 0xFFFF
+        length: int | None = group_size_of(node).k
         for stored, is_scale in [(x2_scale, True), (x2_zero, False)]:
             length = self._x2.group_length(stored, is_scale) if length == 0 else length
         if self._out_type.is_integer():

@@ -15,12 +15,12 @@ from ..rewrite.emission import Dynamic, Quantized, emit_dynamic_quant, emit_prod
 from ..rewrite.graphs import DOMAIN, Unfusable, rank_of, required_input
 from ..rewrite.products import stored_source
 from ..rewrite.resolver import call_of
+from ..rewrite.slots import Slot
 from .planning import Plan
 from .recipes import Recipe
 from .sites import Site, swap_last_axes
 from .weights import Encoded, Term, encode
 
-_Y_OFFSET = 7  # QuantMatmulV5's input
 _FLOAT32 = ir.DataType.FLOAT
 # The vendor's A8W4 has k first.
 _A8W4_PACKING: dict[str, tuple[Callable[[Array], Array], ir.DataType]] = {
@@ -157,14 +157,14 @@ class Emitter:
         return self._builder.op("Add", value, self._builder.cast(addend, value.dtype or _FLOAT32))
 
     def _add_y_offset(self, node: ir.Node, site: Site, recipe: Recipe) -> None:
-        codes, scale = (required_input(node, index).const_value for index in (1, 3))
+        codes, scale = (required_input(node, index).const_value for index in (Slot.X2, Slot.X2_SCALE))
         assert codes is not None and scale is not None
         tensor = lazy_tensor(
             lambda: operands.y_offset(codes.numpy(), scale.numpy(), group_size=recipe.group), _FLOAT32, site.shape[:1]
         )
-        node.resize_inputs(_Y_OFFSET + 1)
+        node.resize_inputs(Slot.Y_OFFSET + 1)
         node.replace_input_with(
-            _Y_OFFSET, self._builder.constant(tensor, f"{site.name}/y_offset", (id(codes), "y_offset"))
+            Slot.Y_OFFSET, self._builder.constant(tensor, f"{site.name}/y_offset", (id(codes), "y_offset"))
         )
 
     def _check_native(self, node: ir.Node) -> None:

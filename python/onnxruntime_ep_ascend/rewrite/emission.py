@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from .builder import Builder
 from .graphs import DOMAIN, Unfusable, has_one_element, rank_of, static_dim, static_shape
+from .slots import LONGEST_GROUP
 
 _PRODUCT_RANKS = range(2, 7)
-_LONGEST_GROUP = 0xFFFF  # group_size packs each length in 16 bits
 
 TYPE_NAMES = {
     ir.DataType.FLOAT: "float32",
@@ -127,8 +127,8 @@ def _emit_matmul(
     group = x1.group or x2.group
     if x2.group not in (0, group):
         raise Unfusable(f"its operands have groups of different lengths, {x1.group} and {x2.group}")
-    if group > _LONGEST_GROUP:
-        raise Unfusable(f"its groups are longer than {_LONGEST_GROUP}")
+    if group > LONGEST_GROUP:
+        raise Unfusable(f"its groups are longer than {LONGEST_GROUP}")
     if out_type not in TYPE_NAMES:
         raise Unfusable(f"its result is {out_type.name.lower()}")
     narrow_floats = x2.hifloat8 or (x2.codes.dtype is not None and x2.codes.dtype.is_floating_point())

@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-DOMAIN = "ascend.quant"
-DOMAIN_VERSION = 1
+from .. import _native
+
+DOMAIN, DOMAIN_VERSION = _native.DOMAIN, _native.DOMAIN_VERSION
 MICROSOFT, QUARK, TENSORRT = "com.microsoft", "com.amd.quark", "trt"
 FLOAT_TYPES = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 

@@ -5,9 +5,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .graphs import DOMAIN, attribute, is_copy, optional_input, rank_of, static_dim, static_shape, type_name
+from .graphs import (
+    DOMAIN,
+    attribute,
+    has_one_element,
+    is_copy,
+    optional_input,
+    rank_of,
+    static_dim,
+    type_name,
+)
 from .products import convolution_weight_count, is_weight, second_operand, stored_source, weight_count
 from .selection import is_excluded
+from .slots import Slot, group_size_of
 
 
 @dataclass
@@ -97,17 +107,16 @@ class Report:
 
 def describe_mode(product: ir.Node) -> str:
     """The formats and granularities of a QuantMatmulV5's operands."""
-    group = attribute(product, "group_size", 0) & 0xFFFF
+    group = group_size_of(product).k
     sides = []
     for side, lines in enumerate(("per-token", "per-channel")):
-        codes, scale = product.inputs[side], optional_input(product, 2 + side)
+        codes, scale = product.inputs[side], optional_input(product, Slot.X1_SCALE + side)
         words = ["hifloat8" if attribute(product, "hifloat8", 0) else type_name(codes)]
-        shape = None if scale is None else static_shape(scale)
         source = None if codes is None else codes.producer()
         if source is not None and source.op_identifier()[:2] == (DOMAIN, "DynamicQuantV3"):
             granularity = attribute(source, "quant_mode", "pertoken").replace("per", "per-", 1)
             words.append("dynamic")
-        elif scale is None or (shape is not None and set(shape) <= {1}):
+        elif scale is None or has_one_element(scale):
             granularity = "per-tensor"
         else:
             several = (rank_of(scale) or 0) > 1 and (side or static_dim(scale, -1) != 1)
