@@ -118,12 +118,6 @@ class Editor:
             raise Unfusable("a shape between its nodes has two unknown dimensions")
         return self.builder.op("Reshape", value, self.builder.integers(*target))
 
-    def with_axes(self, op_type: str, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-        """Squeeze or Unsqueeze, in the model's opset."""
-        if self.builder.opset < 13:
-            return self.builder.shared_op(op_type, value, axes=list(axes))
-        return self.builder.shared_op(op_type, value, self.builder.integers(*axes))
-
     def copy(self, node: ir.Node, inputs: Sequence[ir.Value | None], shared: bool = False) -> ir.Node:
         """A node like this one, on other inputs."""
         return self.builder.node(

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..rewrite.builder import Builder
 from ..rewrite.constants import Array, Tensor, constant_array
-from ..rewrite.graphs import optional_input, rank_of, static_dim, static_shape
+from ..rewrite.graphs import has_one_element, last_axes_swapped, optional_input, rank_of, static_dim, static_shape
 from ..rewrite.shapes import DECLARED
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
@@ -50,8 +50,7 @@ class Term:
 
     @property
     def is_single(self) -> bool:
-        shape = static_shape(self.value)
-        return shape is not None and all(dim == 1 for dim in shape)
+        return has_one_element(self.value)
 
     def static_dim(self, axis: int) -> int | None:
         return static_dim(self.value, axis)
@@ -75,10 +74,12 @@ class Term:
     def node(self, op_type: str, *operands: Operand | None, outputs: int = 1, **attributes: Any) -> list[Term]:
         inputs = [self.value, *(None if operand is None else self.like(operand).value for operand in operands)]
         node = self.builder.node(op_type, inputs, attributes, outputs=outputs, shared=True)
-        for value in node.outputs:
-            value.meta.setdefault(SPARE, True)
-            value.meta.setdefault(DECLARED, (None, None))
-        return [Term(self.builder, value) for value in node.outputs]
+        return list(map(self._made, node.outputs))
+
+    def _made(self, value: ir.Value) -> Term:
+        value.meta.setdefault(SPARE, True)
+        value.meta.setdefault(DECLARED, (None, None))
+        return Term(self.builder, value)
 
     def op(self, op_type: str, *operands: Operand | None, **attributes: Any) -> Term:
         return self.node(op_type, *operands, **attributes)[0]
@@ -133,26 +134,20 @@ class Term:
             return self.op(op_type, keepdims=0)
         if axis < 0:  # ONNX Runtime 1.24 misreads a negative axis of an empty tensor
             axis += rank_of(self.value) or 0
-        axes_are_input = self.builder.opset >= (13 if op_type == "ReduceSum" else 18)
-        return self._with_axis(op_type, axis, axes_are_input, keepdims=int(keepdims))
+        return self._made(self.builder.with_axes(op_type, self.value, [axis], keepdims=int(keepdims)))
 
     def unsqueeze(self, axis: int) -> Term:
-        return self._with_axis("Unsqueeze", axis, self.builder.opset >= 13)
+        return self._made(self.builder.with_axes("Unsqueeze", self.value, [axis]))
 
     def squeeze(self, axis: int) -> Term:
-        return self._with_axis("Squeeze", axis, self.builder.opset >= 13)
-
-    def _with_axis(self, op_type: str, axis: int, as_input: bool, **attributes: int) -> Term:
-        if as_input:
-            return self.op(op_type, self.constant([axis], INT64), **attributes)
-        return self.op(op_type, axes=[axis], **attributes)
+        return self._made(self.builder.with_axes("Squeeze", self.value, [axis]))
 
     def reshape(self, *dims: int) -> Term:
         """A 0 keeps that dimension."""
         return self if static_shape(self.value) == dims else self.op("Reshape", self.constant(dims, INT64))
 
     def reshape_to(self, shape: Term) -> Term:
-        return self.op("Reshape", shape, allowzero=1 if self.builder.opset >= 14 else None)
+        return self._made(self.builder.reshape_to(self.value, shape.value, shared=True))
 
     def squeezed(self) -> Term:
         """One element as a scalar, or a row of any rank as a vector, so that neither raises a result's rank."""
@@ -161,7 +156,7 @@ class Term:
         return self if rank_of(self.value) == 1 else self.reshape(-1).folded()
 
     def swap_last_axes(self) -> Term:
-        return self.op("Transpose", perm=[*range(self.rank - 2), self.rank - 1, self.rank - 2])
+        return self.op("Transpose", perm=last_axes_swapped(self.rank))
 
     def merge_last_axes(self) -> Term:
         outer, inner = self.static_dim(-2), self.static_dim(-1)

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from .. import chips, operands
 from ..rewrite.builder import Builder
 from ..rewrite.constants import Array, Tensor, lazy_tensor
-from ..rewrite.emission import Dynamic, Quantized, emit_dynamic_quant, emit_product
-from ..rewrite.graphs import DOMAIN, Unfusable, rank_of, required_input
+from ..rewrite.emission import Dynamic, Quantized, emit_dynamic_quant, emit_product, product_behind
+from ..rewrite.graphs import Unfusable, rank_of, required_input
 from ..rewrite.products import stored_source
 from ..rewrite.resolver import call_of
 from ..rewrite.slots import Slot
@@ -70,7 +70,7 @@ class Emitter:
         out_type = plan.half_type if self._chip and recipe.activation == "int8" else product.out_type
         parts = [emit_product(builder, *pairs[0], None if recipe.packed else bias, out_type)]
         parts += [emit_product(builder, *pair, None, out_type) for pair in pairs[1:]]
-        nodes = [_product_behind(part) for part in parts]
+        nodes = [product_behind(part) for part in parts]
         if recipe.packed:
             self._add_y_offset(nodes[0], site, recipe)
         for node in nodes:
@@ -170,9 +170,3 @@ class Emitter:
     def _check_native(self, node: ir.Node) -> None:
         if self._chip and (placement := chips.place(self._chip, *call_of(node))).route != "native":
             raise Unfusable(placement.reason)
-
-
-def _product_behind(result: ir.Value) -> ir.Node:
-    node = result.producer()
-    assert node is not None
-    return node if node.domain == DOMAIN else _product_behind(required_input(node, 0))

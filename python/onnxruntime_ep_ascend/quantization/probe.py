@@ -17,7 +17,6 @@ from ..rewrite.graphs import subgraphs
 from .samples import Sample
 from .sites import Site
 
-_FIRST_OPSET_WITH_AXES_INPUT = {"ReduceSum": 13}  # the other reductions: 18
 _ONLY_FATAL = 4
 
 
@@ -26,9 +25,7 @@ def as_rows(builder: Builder, value: ir.Value, width: int) -> ir.Value:
 
 
 def reduced(builder: Builder, op_type: str, rows: ir.Value, axis: int) -> ir.Value:
-    if builder.opset >= _FIRST_OPSET_WITH_AXES_INPUT.get(op_type, 18):
-        return builder.op(op_type, rows, builder.integers(axis), keepdims=0)
-    return builder.op(op_type, rows, axes=[axis], keepdims=0)
+    return builder.with_axes(op_type, rows, [axis], shared=False, keepdims=0)
 
 
 class Probe:

@@ -12,7 +12,16 @@ from ..rewrite.builder import Builder
 from ..rewrite.codes import dequantize_linear
 from ..rewrite.constants import Array, constant_array, constant_tensor
 from ..rewrite.emission import Dynamic, Plain, Quantized
-from ..rewrite.graphs import DOMAIN, FLOAT_TYPES, Unfusable, attribute, rank_of, required_input, static_shape
+from ..rewrite.graphs import (
+    DOMAIN,
+    FLOAT_TYPES,
+    Unfusable,
+    attribute,
+    last_axes_swapped,
+    rank_of,
+    required_input,
+    static_shape,
+)
 from ..rewrite.matching import Product, read_product
 from ..rewrite.products import is_product, stored_source
 from ..rewrite.shapes import refresh_outputs
@@ -150,8 +159,7 @@ def swap_last_axes(builder: Builder, value: ir.Value, shared: bool = True) -> ir
     rank = rank_of(value)
     if rank is None or rank < 2:
         raise Unfusable("its weight is the first operand, and the second is not known to be a matrix")
-    order = [*range(rank - 2), rank - 1, rank - 2]
-    return builder.node("Transpose", [value], {"perm": order}, shared=shared).outputs[0]
+    return builder.node("Transpose", [value], {"perm": last_axes_swapped(rank)}, shared=shared).outputs[0]
 
 
 def families(sites: list[Site]) -> list[list[int]]:

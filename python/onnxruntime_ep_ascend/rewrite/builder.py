@@ -130,5 +130,22 @@ class Builder:
             return value
         return self.shared_op("Reshape", value, self.integers(*shape))
 
+    def reshape_to(self, value: ir.Value, shape: ir.Value, shared: bool = False) -> ir.Value:
+        """To a computed shape. A 0 in it copies that dimension unless Reshape is told not to, from opset 14."""
+        attributes = {"allowzero": 1 if self.opset >= 14 else None}
+        return self.node("Reshape", [value, shape], attributes, shared=shared).outputs[0]
+
+    def with_axes(
+        self, op_type: str, value: ir.Value, axes: Sequence[int], shared: bool = True, **attributes: Any
+    ) -> ir.Value:
+        """Squeeze, Unsqueeze or a reduction, whose `axes` are an attribute in old opsets and an input in new ones."""
+        if self.opset >= (13 if op_type in ("Squeeze", "Unsqueeze", "ReduceSum") else 18):
+            return self.node(op_type, [value, self.integers(*axes)], attributes, shared=shared).outputs[0]
+        return self.node(op_type, [value], {"axes": list(axes), **attributes}, shared=shared).outputs[0]
+
+    def zero_point(self, dtype: ir.DataType, shape: Sequence[int] = ()) -> ir.Value:
+        """Zeros, for a node that must be given what another left out."""
+        return self.constant(np.zeros(shape, dtype.numpy()), "zero_point")
+
     def integers(self, *numbers: int) -> ir.Value:
         return self.constant(np.array(numbers, np.int64), "integers")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from .builder import Builder
-from .graphs import DOMAIN, Unfusable, has_one_element, rank_of, static_dim, static_shape
+from .graphs import DOMAIN, Unfusable, has_one_element, rank_of, required_input, static_dim, static_shape
 from .slots import LONGEST_GROUP
 
 _PRODUCT_RANKS = range(2, 7)
@@ -109,9 +109,14 @@ def emit_product(
 
     n = builder.integers(static_dim(product, -1) or weight_shape[not x2.transposed])
     leading = builder.shared_op("Slice", builder.shared_op("Shape", activation), *map(builder.integers, (0, -1)))
-    # Reshape reads a 0 as "copy this dimension" unless told otherwise, which it can be from opset 14.
-    allowzero = 1 if builder.opset >= 14 else None
-    return builder.op("Reshape", product, builder.shared_op("Concat", leading, n, axis=0), allowzero=allowzero)
+    return builder.reshape_to(product, builder.shared_op("Concat", leading, n, axis=0))
+
+
+def product_behind(result: ir.Value) -> ir.Node:
+    """The QuantMatmulV5 behind what `emit_product` returns, which may be a Reshape of its output."""
+    node = result.producer()
+    assert node is not None
+    return node if node.domain == DOMAIN else product_behind(required_input(node, 0))
 
 
 def _emit_matmul(

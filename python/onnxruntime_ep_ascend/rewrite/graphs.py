@@ -108,6 +108,11 @@ def varies_only_along(value: ir.Value, axis: int) -> bool:
     return rank is not None and all(static_dim(value, other) == 1 for other in range(-rank, 0) if other != axis)
 
 
+def last_axes_swapped(rank: int) -> list[int]:
+    """The permutation that transposes each matrix of a batch."""
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
 def is_copy(node: ir.Node) -> bool:
     """Whether the node's output is its first input."""
     if is_op(node, "Reshape"):

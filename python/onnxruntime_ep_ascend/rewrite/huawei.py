@@ -123,4 +123,4 @@ def _ascend_codes(builder: Builder, node: ir.Node) -> ir.Value:
         steps = builder.shared_op("Add", steps, number(offset))
     if op_type := _ROUNDINGS[rounding]:
         steps = builder.shared_op(op_type, steps)
-    return builder.shared_op("QuantizeLinear", steps, number(1), builder.constant(np.int8(0), "zero_point"))
+    return builder.shared_op("QuantizeLinear", steps, number(1), builder.zero_point(ir.DataType.INT8))

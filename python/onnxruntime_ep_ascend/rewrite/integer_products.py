@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
@@ -150,7 +149,7 @@ def respell_add(builder: Builder, node: ir.Node) -> ir.Value:
         raise Unfusable("the type of its codes is not known")
 
     def parameters(index: int) -> list[ir.Value]:
-        zero_point = optional_input(node, index + 1) or builder.constant(np.zeros((), dtype.numpy()), "zero_point")
+        zero_point = optional_input(node, index + 1) or builder.zero_point(dtype)
         return [builder.folded(builder.reshape(value, [])) for value in (required_input(node, index), zero_point)]
 
     terms = [builder.op("DequantizeLinear", node.inputs[index], *parameters(index + 1)) for index in (0, 3)]

@@ -172,7 +172,7 @@ def _round_last_axis(builder: Builder, rounding: Dynamic, rank: int, dtype: ir.D
     parts = builder.constant(identity, "mx_identity", ("identity", block, rounding.dst_type))
     decoder = Quantized(parts, builder.constant(ones, "mx_ones", ("ones", block)), transposed=True, group=block)
     rows = emit_product(builder, replace(rounding, x=builder.reshape(x, [-1, block])), decoder, out_type=dtype)
-    rounded = builder.op("Reshape", rows, builder.op("Shape", x), allowzero=1 if builder.opset >= 14 else None)
+    rounded = builder.reshape_to(rows, builder.op("Shape", x))
     return (
         rounded if length is None else builder.op("Slice", rounded, builder.integers(0), length, builder.integers(-1))
     )

@@ -15,6 +15,7 @@ from .graphs import (
     attribute,
     has_one_element,
     is_op,
+    last_axes_swapped,
     optional_input,
     produced_by,
     rank_of,
@@ -67,8 +68,7 @@ def swaps_last_axes(node: ir.Node) -> bool:
     order = attribute(node, "perm")
     if order is None:
         return rank_of(required_input(node, 0)) == 2
-    rank = len(order)
-    return list(order) == [*range(rank - 2), rank - 1, rank - 2]
+    return list(order) == last_axes_swapped(len(order))
 
 
 def axis_from_end(axis: int, value: ir.Value, side: Side) -> int:

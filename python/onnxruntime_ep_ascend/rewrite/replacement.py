@@ -9,9 +9,8 @@ import onnx_ir as ir
 from .builder import Builder
 from .codes import dequantize_linear
 from .constants import constant_array
-from .emission import Dynamic, Plain, Quantized, emit_product
+from .emission import Dynamic, Plain, Quantized, emit_product, product_behind
 from .graphs import (
-    DOMAIN,
     FLOAT_TYPES,
     Unfusable,
     attribute,
@@ -20,7 +19,6 @@ from .graphs import (
     other_input,
     rank_of,
     replace_value,
-    required_input,
     static_dim,
     varies_only_along,
 )
@@ -93,16 +91,16 @@ def replace_product(builder: Builder, product: Product) -> ir.Node:
         bias = builder.cast(bias, ir.DataType.FLOAT)
     if product.alpha == 1:
         result = emit_product(builder, x1, x2, bias, product.out_type)
-        node = _matmul_of(result)
+        node = product_behind(result)
     elif x2.scale is None or x2.scale.dtype in FLOAT_TYPES:
         scale = builder.constant(np.float32(product.alpha), "alpha")
         if x2.scale is not None:
             scale = builder.op("Mul", builder.cast(x2.scale, ir.DataType.FLOAT), scale)
         result = emit_product(builder, x1, replace(x2, scale=scale), bias, product.out_type)
-        node = _matmul_of(result)
+        node = product_behind(result)
     else:  # a packed or E8M0 scale cannot hold the factor
         result = emit_product(builder, x1, x2)
-        node = _matmul_of(result)
+        node = product_behind(result)
         result = builder.op("Mul", result, builder.constant(np.float32(product.alpha), "alpha"))
         result = result if bias is None else builder.op("Add", result, bias)
         result = result if result.dtype == product.out_type else builder.op("Cast", result, to=int(product.out_type))
@@ -110,13 +108,6 @@ def replace_product(builder: Builder, product: Product) -> ir.Node:
     node.name = product.node.name
     node.metadata_props.update(product.node.metadata_props)
     return node
-
-
-def _matmul_of(result: ir.Value) -> ir.Node:
-    """The QuantMatmulV5 behind what `emit_product` returns, which may be a Reshape of its output."""
-    node = result.producer()
-    assert node is not None
-    return node if node.domain == DOMAIN else _matmul_of(required_input(node, 0))
 
 
 def float_type(*values: ir.Value | None) -> ir.DataType:

@@ -1,6 +1,5 @@
 """ModelOpt's Q and DQ nodes in the `trt` domain, which mean what the standard ones do."""
 
-import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
@@ -56,7 +55,7 @@ def respell_qdq(builder: Builder, node: ir.Node) -> ir.Value:
     if node.op_type == "TRT_FP8QuantizeLinear":
         if scale.shape is None or not scale.shape.is_static():
             raise Unfusable("the shape of its scale is not known")
-        zero_point = builder.constant(np.zeros(scale.shape.numpy(), ir.DataType.FLOAT8E4M3FN.numpy()), "zero_point")
+        zero_point = builder.zero_point(ir.DataType.FLOAT8E4M3FN, scale.shape.numpy())
     parameters = (None if value is None else builder.folded(value) for value in (scale, zero_point))
     axis, block = attribute(node, "axis"), attribute(node, "block_size") or None
     return builder.op(

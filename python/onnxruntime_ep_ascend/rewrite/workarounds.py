@@ -101,7 +101,7 @@ def _hide_dequantize(builder: Builder, reader: ir.Node, code_types: Collection[i
     codes, scale = required_input(source, 0), required_input(source, 1)
     if codes.dtype in code_types and scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
         with builder.at(reader):
-            zero_point = optional_input(source, 2) or builder.constant(np.zeros((), codes.dtype.numpy()), "zero_point")
+            zero_point = optional_input(source, 2) or builder.zero_point(codes.dtype)
             shape = [] if rank_of(codes) == 0 else [1]
             operands = [builder.reshape(value, shape) for value in (scale, zero_point)]
             reader.replace_input_with(0, emit_elementwise(builder, codes, ["dequantize"], operands))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from ...rewrite.graphs import attribute, optional_input, required_input
+from ...rewrite.graphs import attribute, last_axes_swapped, optional_input, required_input
 from ...rewrite.kinds import is_ours, kind_of
 from ...rewrite.shapes.sizes import Dims, Size, product, quotient
 from ..editor import Editor
@@ -203,7 +203,7 @@ def _by_head(result: Dims, batch: Size, heads: int, transposed: bool = False) ->
         rank = len(view.axes)
         if rank < 2:
             return None
-        view = view.transposed([*range(rank - 2), rank - 1, rank - 2]) if transposed else view
+        view = view.transposed(last_axes_swapped(rank)) if transposed else view
         broadcast = view.repeated((*result[:-2], *view.dims[-2:]))
         return broadcast and broadcast.reshaped((batch, heads, *view.dims[-2:]))
 

@@ -95,10 +95,10 @@ def _by_head(editor: Editor, tensor: ir.Value, leading: Dims, batch: Size, heads
     if len(dims) <= 4 and all(size == 1 for size in dims[:-2]):
         return tensor
     if len(leading) == 1 and heads == 1:
-        return editor.with_axes("Unsqueeze", tensor, [1])
+        return editor.builder.with_axes("Unsqueeze", tensor, [1])
     if dims[:-2] == leading and len(leading) == 1:
         target = editor.builder.integers(-1, heads, 0, 0)
-        return editor.builder.shared_op("Reshape", editor.with_axes("Unsqueeze", tensor, [1]), target)
+        return editor.builder.shared_op("Reshape", editor.builder.with_axes("Unsqueeze", tensor, [1]), target)
     raise Unfusable("its mask does not broadcast over the batch and the heads")
 
 

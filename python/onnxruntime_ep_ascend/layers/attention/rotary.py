@@ -84,8 +84,8 @@ def emit_table(editor: Editor, table: _Table) -> ir.Value:
         half = value if positions is None else builder.shared_op("Gather", value, positions)
         return builder.shared_op("Concat", half, half, axis=2)
     if (rank := len(editor.facts.dims(value) or ())) < 4:
-        value = editor.with_axes("Unsqueeze", value, range(4 - rank))
+        value = builder.with_axes("Unsqueeze", value, range(4 - rank))
     widening = editor.producer(value, "Unsqueeze")
     if widening is not None and [axis % 4 for axis in editor.facts.axes(widening) or ()] == [head_axis]:
         return required_input(widening, 0)
-    return editor.with_axes("Squeeze", value, [head_axis])
+    return builder.with_axes("Squeeze", value, [head_axis])
