@@ -13,8 +13,9 @@ from ..rewrite.dialects import respell_quantizer
 from ..rewrite.emission import Plain, Quantized
 from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
 from ..rewrite.graphs import DOMAIN, Unfusable
-from ..rewrite.matching import Product, read_product, replace_product
+from ..rewrite.matching import read_product
 from ..rewrite.products import is_product, is_weight, second_operand
+from ..rewrite.replacement import Product, replace_product
 from ..rewrite.report import Report
 from ..rewrite.selection import Patterns, select_nodes
 from ..rewrite.shapes import refresh_outputs

@@ -7,7 +7,7 @@ from ..layers import fuse_layers
 from ..rewrite.cleanup import clean_up, remove_dead_nodes
 from ..rewrite.dialects import respell_leftovers
 from ..rewrite.files import Progress, no_progress
-from ..rewrite.graphs import DOMAIN, QUARK, TENSORRT, all_graphs
+from ..rewrite.graphs import DOMAIN, QUARK, TENSORRT, all_nodes
 from ..rewrite.report import ProductReport, Report
 from ..rewrite.resolver import call_of
 from ..rewrite.workarounds import avoid_optimizer_faults
@@ -62,7 +62,7 @@ def _place(entry: ProductReport, node: ir.Node, target: str) -> None:
 
 
 def _note_foreign_operators(model: ir.Model, report: Report) -> None:
-    nodes = [node for graph in all_graphs(model) for node in graph]
+    nodes = all_nodes(model)
     for domain in set(_FOREIGN_DOMAINS) - {node.domain for node in nodes} if report.changed else ():
         model.opset_imports.pop(domain, None)
     foreign = {node.op_type for node in nodes if node.domain in _FOREIGN_DOMAINS or node.op_type in _FOREIGN_OPERATORS}

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from ..rewrite.builder import Builder
 from ..rewrite.codes import dequantize_linear
-from ..rewrite.constants import Array, constant_array, constant_tensor
-from ..rewrite.graphs import Unfusable, attribute, optional_input, replace_value
+from ..rewrite.constants import Array, constant_array, constant_inputs
+from ..rewrite.graphs import Unfusable, attribute, replace_value
 from ..rewrite.kinds import DEQUANTIZE, kind_of
 from ..rewrite.selection import is_excluded
 from ..rewrite.shapes.sizes import Dims
@@ -126,9 +126,7 @@ class Editor:
 
 
 def _dequantized(node: ir.Node) -> Array | None:
-    if any(value is not None and constant_tensor(value) is None for value in node.inputs):
-        return None
-    codes, scale, zero_point = (constant_array(optional_input(node, index)) for index in range(3))
+    codes, scale, zero_point = constant_inputs(node, 3) or [None] * 3
     if codes is None or scale is None or attribute(node, "block_size") or scale.size not in (1, codes.size):
         return None
     return dequantize_linear(codes.reshape(-1), scale, zero_point, axis=0)

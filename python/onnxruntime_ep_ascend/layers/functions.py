@@ -10,10 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.constants import Array
+from ..rewrite.graphs import BYTE_TYPES
 from ..rewrite.kinds import DEQUANTIZE, PRODUCT, is_ours, kind_of
 from .editor import Editor
 from .links import link_of, sigmoid_gate
-from .steps import ACTIVATIONS, CODE_TYPES, Step, all_codes, emit_steps, erf, sigmoid
+from .steps import ACTIVATIONS, Step, all_codes, emit_steps, erf, sigmoid
 from .views import VIEWS
 
 # Compositions of these are analytic, so two that agree at every probe do not differ in between.
@@ -55,7 +56,7 @@ def fuse_functions(editor: Editor) -> None:
         dtype = editor.facts.of(root).dtype
         if root.producer() in done or not editor.facts.dims(root):
             continue
-        if dtype in CODE_TYPES and any(editor.may_change(reader, *DEQUANTIZE) for reader in root.consumers()):
+        if dtype in BYTE_TYPES and any(editor.may_change(reader, *DEQUANTIZE) for reader in root.consumers()):
             done |= _fuse_lookup(editor, root, dtype)
         elif dtype == ir.DataType.FLOAT and len(root.uses()) > 1:
             done |= _fuse_activation(editor, root)

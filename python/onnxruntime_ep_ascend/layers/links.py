@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.constants import Array, constant_array, constant_tensor
-from ..rewrite.graphs import attribute, optional_input
+from ..rewrite.graphs import BYTE_TYPES, attribute, optional_input
 from ..rewrite.kinds import DEQUANTIZE, ELEMENTWISE, QUANTIZE, is_ours, kind_of
 from .editor import Editor
-from .steps import CODE_TYPES, OPERAND_COUNTS, Step, arithmetic, grid_step
+from .steps import OPERAND_COUNTS, Step, arithmetic, grid_step
 from .views import VIEWS
 
 _ACTIVATIONS = {"Relu": "relu", "Gelu": "gelu", "ms:Gelu": "gelu", "ms:BiasGelu": "gelu", "ms:FastGelu": "gelu_tanh"}
@@ -91,7 +91,7 @@ def _grid(editor: Editor, node: ir.Node) -> list[Step] | None:
     facts, quantizes = editor.facts, kind_of(node) in QUANTIZE
     numbers, codes = (node.inputs[0], node.outputs[0])[:: 1 if quantizes else -1]
     dtype = facts.of(codes).dtype
-    if dtype is None or dtype not in CODE_TYPES or not facts.is_float(numbers):
+    if dtype is None or dtype not in BYTE_TYPES or not facts.is_float(numbers):
         return None
     if attribute(node, "block_size") or attribute(node, "precision", 0) not in (0, ir.DataType.FLOAT):
         return None

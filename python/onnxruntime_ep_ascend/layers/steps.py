@@ -13,7 +13,6 @@ from ..rewrite.constants import Array
 from ..rewrite.emission import emit_elementwise
 
 MOST_STEPS = 16
-CODE_TYPES = (ir.DataType.INT8, ir.DataType.UINT8)
 OPERAND_COUNTS = {"add": 1, "mul": 1, "div": 1, "lookup": 1, "quantize": 2, "dequantize": 2}
 GRID_STEPS = ("quantize", "dequantize")
 ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "div": np.divide}

@@ -22,8 +22,9 @@ from ..rewrite.graphs import (
     required_input,
     static_shape,
 )
-from ..rewrite.matching import Product, read_product
+from ..rewrite.matching import read_product
 from ..rewrite.products import is_product, stored_source
+from ..rewrite.replacement import Product
 from ..rewrite.shapes import refresh_outputs
 
 

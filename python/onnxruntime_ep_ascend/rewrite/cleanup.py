@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from .files import in_execution_order
-from .graphs import DOMAIN, DOMAIN_VERSION, MICROSOFT, all_graphs, attribute, is_op, subgraphs
+from .graphs import DOMAIN, DOMAIN_VERSION, MICROSOFT, all_graphs, all_nodes, attribute, is_op, subgraphs
 from .shapes import DECLARED, infer_shapes
 
 _FIRST_IR_VERSION = {
@@ -21,7 +21,7 @@ _FIRST_IR_VERSION = {
 
 def prepare(model: ir.Model) -> None:
     """Inlines local functions, names every node, and infers shapes."""
-    if not any(node.domain == DOMAIN for graph in all_graphs(model) for node in graph):
+    if not any(node.domain == DOMAIN for node in all_nodes(model)):
         model.opset_imports.pop(DOMAIN, None)  # ONNX Runtime saves an import for every domain that is registered
     if model.opset_imports.get(DOMAIN, DOMAIN_VERSION) != DOMAIN_VERSION:
         raise ValueError(f"the model needs version {model.opset_imports[DOMAIN]} of {DOMAIN}: upgrade this package")
@@ -48,7 +48,7 @@ def _inline_functions(model: ir.Model) -> None:
         InlinePass(lambda function: function.domain in domains)(model)
     except ir.passes.PassError as error:
         raise ValueError(f"the model's functions cannot be inlined: {error.__cause__ or error}") from error
-    in_use = {node.domain for graph in all_graphs(model) for node in graph} | {key[0] for key in model.functions}
+    in_use = {node.domain for node in all_nodes(model)} | {key[0] for key in model.functions}
     for domain in domains - in_use:
         model.opset_imports.pop(domain, None)
 

@@ -61,6 +61,14 @@ def constant_array(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
+def constant_inputs(node: ir.Node, count: int) -> list[Array | None] | None:
+    """The content of the first inputs, with None for an absent one. None in place of all if one can change."""
+    values = [optional_input(node, index) for index in range(count)]
+    if any(value is not None and constant_tensor(value) is None for value in values):
+        return None
+    return list(map(constant_array, values))
+
+
 def constant_scalar(value: ir.Value | None) -> float | None:
     """The number in a constant of one element, of any rank."""
     tensor = constant_tensor(value)

@@ -10,6 +10,7 @@ from .. import _native
 DOMAIN, DOMAIN_VERSION = _native.DOMAIN, _native.DOMAIN_VERSION
 MICROSOFT, QUARK, TENSORRT = "com.microsoft", "com.amd.quark", "trt"
 FLOAT_TYPES = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
+BYTE_TYPES = ir.DataType.INT8, ir.DataType.UINT8
 
 
 class Unfusable(ValueError):
@@ -74,6 +75,10 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     for function in model.functions.values():
         yield function.graph
         yield from function.subgraphs()
+
+
+def all_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for graph in all_graphs(model) for node in graph]
 
 
 def type_name(value: ir.Value | None) -> str:

@@ -10,7 +10,7 @@ from .builder import Builder
 from .constants import constant_array, constant_tensor
 from .emission import Quantized
 from .graphs import DOMAIN, Unfusable, attribute, only_reader, optional_input, produced_by, required_input
-from .operands import Side, make_quantized
+from .operands import make_quantized, sides_of
 from .replacement import Product, as_bias, with_bias_add
 from .selection import check_allowed
 
@@ -74,7 +74,7 @@ def read_amct_product(builder: Builder, node: ir.Node) -> Product:
     check_allowed(quantizer)
     # The bias does not hold the activation's offset: Huawei's compiler folds that in, and we take it as a zero point.
     offset = builder.constant(np.float32(attribute(quantizer, "offset", 0)), "offset")
-    x1_side, x2_side = Side(False, bool(attribute(node, "transA", 0))), Side(True, bool(attribute(node, "transB", 0)))
+    x1_side, x2_side = sides_of(node)
     x1 = make_quantized(builder, x1_side, _ascend_codes(builder, quantizer), zero_point=offset)
     x2 = make_quantized(builder, x2_side, required_input(node, 1))
     product = Product(node, x1, x2, node.outputs[0], ir.DataType.INT32)

@@ -22,7 +22,7 @@ from .graphs import (
     required_input,
     without_copies,
 )
-from .operands import Side, as_dynamic, make_quantized
+from .operands import Side, as_dynamic, make_quantized, sides_of
 from .replacement import Product, as_columns, float_type, with_bias_add
 from .selection import is_excluded
 from .spelled_out import covers_tokens, own_parameter
@@ -106,8 +106,9 @@ def read_qlinear_matmul(builder: Builder, node: ir.Node) -> Product:
 
 
 def read_qgemm(builder: Builder, node: ir.Node) -> Product:
-    x1 = _operand(builder, node, Side(False, bool(attribute(node, "transA", 0))), 0, 1, 2)
-    x2 = _operand(builder, node, Side(True, bool(attribute(node, "transB", 0))), 3, 4, 5)
+    x1_side, x2_side = sides_of(node)
+    x1 = _operand(builder, node, x1_side, 0, 1, 2)
+    x2 = _operand(builder, node, x2_side, 3, 4, 5)
     product = Product(node, x1, x2, node.outputs[0], ir.DataType.FLOAT, alpha=attribute(node, "alpha", 1))
     if (scale := optional_input(node, 7)) is not None:
         product = _requantized(builder, product, scale, required_input(node, 8))

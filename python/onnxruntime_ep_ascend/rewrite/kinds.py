@@ -19,3 +19,7 @@ def kind_of(node: ir.Node) -> str:
 
 def is_ours(node: ir.Node | None) -> bool:
     return node is not None and node.domain == DOMAIN
+
+
+def is_dequantize(node: ir.Node | None) -> bool:
+    return node is not None and kind_of(node) in DEQUANTIZE

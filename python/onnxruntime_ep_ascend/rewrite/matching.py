@@ -11,12 +11,10 @@ from .builder import Builder
 from .emission import Dynamic, Plain
 from .graphs import MICROSOFT, Unfusable, attribute, optional_input, required_input
 from .nbits import read_nbits_activation, read_nbits_weight
-from .operands import Side
+from .operands import sides_of
 from .reading import read_operand
-from .replacement import Product, as_bias, float_type, replace_product, with_bias_add
+from .replacement import Product, as_bias, float_type, with_bias_add
 from .selection import is_excluded
-
-__all__ = ["Plain", "Product", "read_product", "replace_product"]
 
 
 def read_product(builder: Builder, node: ir.Node) -> Product:
@@ -32,10 +30,11 @@ def read_product(builder: Builder, node: ir.Node) -> Product:
 def _read_float_product(builder: Builder, node: ir.Node) -> Product:
     """MatMul or Gemm, without Gemm's C."""
     a, b = required_input(node, 0), required_input(node, 1)
-    x1 = read_operand(builder, a, Side(False, bool(attribute(node, "transA", 0))))
-    x2 = read_operand(builder, b, Side(True, bool(attribute(node, "transB", 0))))
+    x1_side, x2_side = sides_of(node)
+    x1 = read_operand(builder, a, x1_side)
+    x2 = read_operand(builder, b, x2_side)
     if isinstance(x2, Dynamic):
-        x2 = Plain(b, bool(attribute(node, "transB", 0)))
+        x2 = Plain(b, x2_side.transposed)
     out_type = float_type(node.outputs[0], a, b, x1.x if isinstance(x1, Dynamic) else None)
     return Product(node, x1, x2, node.outputs[0], out_type, alpha=attribute(node, "alpha", 1))
 

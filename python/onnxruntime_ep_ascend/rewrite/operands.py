@@ -8,9 +8,9 @@ from .builder import Builder
 from .constants import constant_array, constant_tensor
 from .emission import Dynamic, Quantized
 from .graphs import (
+    BYTE_TYPES,
     DOMAIN,
     FLOAT_TYPES,
-    MICROSOFT,
     Unfusable,
     attribute,
     has_one_element,
@@ -25,9 +25,10 @@ from .graphs import (
     varies_only_along,
     without_copies,
 )
+from .kinds import is_dequantize
 from .selection import check_allowed, is_excluded
 
-INTEGER_CODES = ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT4, ir.DataType.UINT4
+INTEGER_CODES = *BYTE_TYPES, ir.DataType.INT4, ir.DataType.UINT4
 FLOAT_CODES = ir.DataType.FLOAT8E4M3FN, ir.DataType.FLOAT8E5M2, ir.DataType.FLOAT4E2M1
 
 Operand = Quantized | Dynamic
@@ -58,8 +59,9 @@ class Side:
         return replace(self, transposed=not self.transposed)
 
 
-def is_dequantize(node: ir.Node | None) -> bool:
-    return is_op(node, "DequantizeLinear") or is_op(node, "DequantizeLinear", domain=MICROSOFT)
+def sides_of(product: ir.Node) -> tuple[Side, Side]:
+    """Of the activation and the weight of a MatMul, Gemm or QGemm."""
+    return Side(False, bool(attribute(product, "transA"))), Side(True, bool(attribute(product, "transB")))
 
 
 def swaps_last_axes(node: ir.Node) -> bool:
@@ -125,7 +127,7 @@ def make_quantized(
         codes, side = without_copies(required_input(transpose, 0)), side.flipped()
     if (known := constant_array(zero_point)) is not None and not known.astype("float32").any():
         zero_point = None
-    if zero_point is not None and not side.is_weight and zero_point.dtype not in INTEGER_CODES[:2]:
+    if zero_point is not None and not side.is_weight and zero_point.dtype not in BYTE_TYPES:
         zero_point = builder.cast(zero_point, ir.DataType.FLOAT)
     # Scales in groups are a large part of a file, and keep their type.
     if scale is not None and not group:

@@ -7,9 +7,10 @@ import onnx_ir as ir
 from .builder import Builder
 from .constants import constant_tensor
 from .emission import Dynamic, Plain, Quantized
-from .graphs import FLOAT_TYPES, Unfusable, is_copy, is_op, required_input, static_dim
+from .graphs import BYTE_TYPES, FLOAT_TYPES, Unfusable, is_copy, is_op, required_input, static_dim
+from .kinds import is_dequantize
 from .microscaling import is_microscaled, read_microscaled
-from .operands import Operand, Side, as_dynamic, is_dequantize, read_dequantize, swaps_last_axes
+from .operands import Operand, Side, as_dynamic, read_dequantize, swaps_last_axes
 from .selection import check_allowed
 from .spelled_out import read_arithmetic, read_grouped_arithmetic
 
@@ -78,7 +79,7 @@ def _rearranged(builder: Builder, node: ir.Node, operand: Operand | None, side: 
     if isinstance(operand, Dynamic) or not operand.per_tensor or operand.group:
         raise Unfusable(f"its {side.name} has several scales, and is rearranged before the product")
     dtype, is_constant = operand.codes.dtype, constant_tensor(operand.codes) is not None
-    movable = dtype in (ir.DataType.INT8, ir.DataType.UINT8) or (
+    movable = dtype in BYTE_TYPES or (
         node.op_type == "Reshape" and dtype is not None and (dtype.bitwidth == 8 or is_constant)
     )
     if operand.transposed or not movable:

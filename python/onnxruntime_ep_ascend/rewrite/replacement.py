@@ -8,21 +8,20 @@ import onnx_ir as ir
 
 from .builder import Builder
 from .codes import dequantize_linear
-from .constants import constant_array
+from .constants import constant_array, constant_inputs
 from .emission import Dynamic, Plain, Quantized, emit_product, product_behind
 from .graphs import (
     FLOAT_TYPES,
     Unfusable,
     attribute,
     only_reader,
-    optional_input,
     other_input,
     rank_of,
     replace_value,
     static_dim,
     varies_only_along,
 )
-from .operands import is_dequantize
+from .kinds import is_dequantize
 from .selection import is_excluded
 
 
@@ -59,8 +58,8 @@ def as_bias(builder: Builder, product: Product, value: ir.Value) -> ir.Value | N
         return None
     node = value.producer()
     if node is not None and is_dequantize(node) and not is_excluded(node):
-        codes, scale, zero_point = (constant_array(optional_input(node, index)) for index in range(3))
-        if codes is None or scale is None or (zero_point is None and optional_input(node, 2) is not None):
+        codes, scale, zero_point = constant_inputs(node, 3) or [None] * 3
+        if codes is None or scale is None:
             return None
         if scale.dtype.name not in ("float32", "float16", "bfloat16"):
             return None

@@ -7,7 +7,7 @@ from .graphs import (
     FLOAT_TYPES,
     TENSORRT,
     Unfusable,
-    all_graphs,
+    all_nodes,
     attribute,
     has_one_element,
     is_op,
@@ -32,7 +32,7 @@ def raise_opset(model: ir.Model) -> None:
     """Converts the model to an opset whose Q and DQ can stand in for its `trt` ones. Call it before `prepare`."""
     if TENSORRT not in model.opset_imports:
         return
-    nodes = [node for graph in all_graphs(model) for node in graph]
+    nodes = all_nodes(model)
     needed = max(map(_opset_for, filter(is_tensorrt_qdq, nodes)), default=0)
     if needed > model.opset_imports.get("", needed):
         from onnxscript import version_converter  # slow to import, and seldom needed

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from .builder import Builder
 from .emission import emit_elementwise
 from .graphs import (
+    BYTE_TYPES,
     FLOAT_TYPES,
     attribute,
     has_one_element,
@@ -20,10 +21,10 @@ from .graphs import (
     replace_value,
     required_input,
 )
-from .operands import Side, is_dequantize, swaps_last_axes
+from .kinds import is_dequantize
+from .operands import Side, sides_of, swaps_last_axes
 from .selection import is_excluded
 
-_BYTES = ir.DataType.INT8, ir.DataType.UINT8
 _MOVERS = "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"  # it copies a DQ's grid across these
 _OUTPUT_DTYPE_OPSET = 21
 
@@ -45,7 +46,7 @@ def avoid_optimizer_faults(model: ir.Model, rewritten: bool) -> bool:
 
 def _keep_product_in_float(builder: Builder, product: ir.Node) -> None:
     """It makes an integer product of any two dequantized operands, and takes all scales to run along n."""
-    sides = Side(False, bool(attribute(product, "transA", 0))), Side(True, bool(attribute(product, "transB", 0)))
+    sides = sides_of(product)
     activation, weight = (_scaled_axis(optional_input(product, side.is_weight), side) for side in sides)
     if activation is None or weight is None or (activation == "none" and weight != "other"):
         return
@@ -64,7 +65,7 @@ def _scaled_axis(value: ir.Value | None, side: Side) -> Literal["none", "line", 
     if not node or not is_dequantize(node) or attribute(node, "block_size", 0):
         return None
     codes, scale = optional_input(node, 0), optional_input(node, 1)
-    if codes is None or scale is None or codes.dtype not in _BYTES:
+    if codes is None or scale is None or codes.dtype not in BYTE_TYPES:
         return None
     if has_one_element(scale):
         return "none"
@@ -83,7 +84,7 @@ def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
 def _keep_softmax_in_float(builder: Builder, softmax: ir.Node) -> None:
     """Between DequantizeLinear and QuantizeLinear it becomes QLinearSoftmax, which rounds in another way."""
     if any(reader.op_type == "QuantizeLinear" for reader in softmax.outputs[0].consumers()):
-        _hide_dequantize(builder, softmax, _BYTES)
+        _hide_dequantize(builder, softmax, BYTE_TYPES)
 
 
 def _keep_int8_from_spreading(builder: Builder, mover: ir.Node) -> None:

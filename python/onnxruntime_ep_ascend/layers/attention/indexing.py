@@ -41,13 +41,18 @@ def before_reshapes(editor: Editor, value: ir.Value) -> ir.Value:
     return value
 
 
+def counts_from_zero(editor: Editor, value: ir.Value) -> bool:
+    node = editor.producer(before_reshapes(editor, value), "Range")
+    return node is not None and editor.number(node.inputs[0]) == 0 and editor.number(node.inputs[2]) == 1
+
+
 def _numbers(editor: Editor, value: ir.Value | None, depth: int = 0) -> View | None:
     """An integer tensor as a view of the sequence 0, 1, 2, ..."""
     node, dims = editor.producer(value, "Range", "Add", "Mul", "Expand", *RESHAPES), editor.facts.dims(value)
     if value is None or node is None or dims is None or depth > _DEEPEST:
         return None
     if node.op_type == "Range":
-        return View.whole(dims) if (editor.number(node.inputs[0]), editor.number(node.inputs[2])) == (0, 1) else None
+        return View.whole(dims) if counts_from_zero(editor, value) else None
     first = _numbers(editor, node.inputs[0], depth + 1)
     if node.op_type == "Add":
         return _sum([view and view.repeated(dims) for view in (first, _numbers(editor, node.inputs[1], depth + 1))])

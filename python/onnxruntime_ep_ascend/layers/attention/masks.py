@@ -13,7 +13,7 @@ from ...rewrite.graphs import Unfusable, other_input, required_input
 from ...rewrite.kinds import DEQUANTIZE, QUANTIZE, kind_of
 from ...rewrite.shapes.sizes import Dims, Size
 from ..editor import Editor
-from .indexing import before_reshapes, reshaped_source
+from .indexing import counts_from_zero, reshaped_source
 
 _ABSORBING = -1e30  # adding a score to anything below changes no bit of it
 _NEGLIGIBLE = -1e4  # a score below this has a probability of exactly 0 beside any real one
@@ -120,7 +120,7 @@ def _narrow(editor: Editor, value: ir.Value, depth: int) -> ir.Value:
     if node.op_type == "Expand":
         return _narrowed(editor, required_input(node, 0), depth)
     if node.op_type == "GreaterOrEqual":
-        always = editor.number(node.inputs[1]) == 0 and _counts_from_zero(editor, required_input(node, 0))
+        always = editor.number(node.inputs[1]) == 0 and counts_from_zero(editor, required_input(node, 0))
         return editor.builder.constant(np.True_, "true") if always else value
     operands = [operand and _narrowed(editor, operand, depth) for operand in node.inputs]
     if node.op_type in ("And", "Where") and _number(editor, operands[0]) == 1:
@@ -133,8 +133,3 @@ def _narrow(editor: Editor, value: ir.Value, depth: int) -> ir.Value:
 def _number(editor: Editor, value: ir.Value | None) -> float | None:
     number = editor.number(value)
     return constant_scalar(value) if number is None else number
-
-
-def _counts_from_zero(editor: Editor, value: ir.Value) -> bool:
-    node = editor.producer(before_reshapes(editor, value), "Range")
-    return node is not None and editor.number(node.inputs[0]) == 0 and editor.number(node.inputs[2]) == 1
