@@ -7,12 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.builder import Builder
+from ..rewrite.codes import E8M0_BIAS
 from ..rewrite.graphs import attribute
-from .formats import E8M0, code_range, code_values, encode, log2, round_to, step_at_one, to_float
+from .formats import E8M0, code_values, encode, format_range, log2, round_to, step_at_one, to_float
 from .terms import FLOAT, INT64, UINT8, Term, inputs_of
 
 _ORIGIN = "ascend.origin"
-_E8M0_BIAS, _E8M0_NAN = 127, 255
+_E8M0_NAN = 255
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def lower_dynamic_quant(builder: Builder, node: ir.Node) -> list[Term]:
         exponents = _exponents(_amax(node, x), format_name, attribute(node, "scale_rounding", "floor"))
         scale = exponents.index_into(code_values(E8M0))
     else:
-        scale = _amax(node, x) * (1 / code_range(format_name)[1])
+        scale = _amax(node, x) * (1 / format_range(format_name)[1])
 
     steps = x / groups.spread(scale)
     if offset is not None:
@@ -130,7 +131,7 @@ def _unsigned_parameters(groups: _Groups) -> tuple[Term, Term]:
 
 
 def _asymmetric_parameters(groups: _Groups, format_name: str) -> tuple[Term, Term]:
-    least, most = code_range(format_name)
+    least, most = format_range(format_name)
     high = groups.extreme("ReduceMax")
     scale = (high - groups.reduce("ReduceMin")) * (1 / (most - least))
     constant = scale.op("Equal", 0)
@@ -140,10 +141,10 @@ def _asymmetric_parameters(groups: _Groups, format_name: str) -> tuple[Term, Ter
 def _exponents(amax: Term, format_name: str, rounding: str) -> Term:
     """The E8M0 codes, as float32."""
     powers = code_values(E8M0)
-    nearest = (log2(amax).op("Round") + _E8M0_BIAS).clip(1, _E8M0_NAN - 1)
+    nearest = (log2(amax).op("Round") + E8M0_BIAS).clip(1, _E8M0_NAN - 1)
     exponent = nearest - (amax < nearest.index_into(powers)).cast(FLOAT)
     significand = amax / exponent.index_into(powers)
-    most = code_range(format_name)[1]
+    most = format_range(format_name)[1]
     top_exponent = math.floor(math.log2(most))
     if rounding == "ceil":
         exponent += (significand > most / 2**top_exponent).cast(FLOAT)
@@ -156,4 +157,4 @@ def _in_pairs(exponents: Term) -> Term:
     count = exponents.dim(-1)
     members = (((count + 1) / 2).count_up() * 2).unsqueeze(-1) + np.arange(2)
     padding = members > count - 1
-    return exponents.take(members.replaced(padding, 0), -1).replaced(padding, _E8M0_BIAS).cast(UINT8)
+    return exponents.take(members.replaced(padding, 0), -1).replaced(padding, E8M0_BIAS).cast(UINT8)

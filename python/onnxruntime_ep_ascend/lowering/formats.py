@@ -7,11 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ..operands import from_hifloat8, unpack_scale
+from ..rewrite.codes import code_range
 from ..rewrite.constants import Array, constant_tensor, lazy_tensor
+from ..rewrite.graphs import type_named
 from .terms import FLOAT, INT8, INT32, INT64, UINT8, Term
 
 HIFLOAT8, E8M0 = "hifloat8", "float8_e8m0fnu"
-INTEGER_RANGES = {"int8": (-128, 127), "uint8": (0, 255), "int4": (-8, 7), "uint4": (0, 15)}
 _BYTES = "ascend.bytes"  # in a constant's meta: its copy as uint8
 _RATIOS = 17  # a value is 0 to 16 steps of its binade
 
@@ -33,9 +34,11 @@ def _magnitudes(format_name: str) -> Array:
     return np.unique(values[np.isfinite(values) & (values > 0)])
 
 
-def code_range(format_name: str) -> tuple[float, float]:
-    largest = float(_magnitudes(format_name)[-1])
-    return INTEGER_RANGES.get(format_name, (-largest, largest))
+def format_range(format_name: str) -> tuple[float, float]:
+    if format_name != HIFLOAT8:
+        return code_range(type_named(format_name))
+    largest = float(_magnitudes(HIFLOAT8)[-1])
+    return -largest, largest
 
 
 @cache
@@ -66,8 +69,8 @@ def _binade(values: Term, format_name: str) -> tuple[Term, Term]:
 
 def round_to(values: Term, format_name: str) -> Term:
     """The nearest value of the format, saturating, as float32."""
-    values = values.clip(*code_range(format_name))
-    if format_name in INTEGER_RANGES:
+    values = values.clip(*format_range(format_name))
+    if format_name != HIFLOAT8 and type_named(format_name).is_integer():
         return values.op("Round")
     _, step = _binade(values, format_name)
     ratio = values / step
@@ -85,7 +88,7 @@ def encode(values: Term, dst_type: str) -> Term:
         return _encode_hifloat8(values)
     if dst_type == "int32":
         return _pack_int4(values)
-    return values.cast(ir.DataType.from_numpy(np.dtype(dst_type)))
+    return values.cast(type_named(dst_type))
 
 
 def _encode_hifloat8(values: Term) -> Term:

@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..rewrite.builder import Builder
-from ..rewrite.graphs import attribute
-from .formats import INTEGER_RANGES
+from ..rewrite.codes import code_range
+from ..rewrite.graphs import attribute, type_named
 from .terms import FLOAT, INT64, Term, Unlowerable, inputs_of
 
 _FIRST_ATTENTION_OPERAND = 10
@@ -51,7 +51,7 @@ def _requantized(v: Term, step: str, scale: Term, zero_point: Term) -> Term:
     offset = zero_point.cast(FLOAT).squeezed().folded()
     if step == "dequantize":
         return (v - offset) * scale
-    return ((v / scale).op("Round") + offset).clip(*INTEGER_RANGES[zero_point.dtype.numpy().name])
+    return ((v / scale).op("Round") + offset).clip(*code_range(zero_point.dtype))
 
 
 def _gelu(v: Term, tanh: bool) -> Term:
@@ -64,7 +64,7 @@ def _gelu(v: Term, tanh: bool) -> Term:
 def lower_elementwise(builder: Builder, node: ir.Node) -> list[Term]:
     operands = _present(inputs_of(builder, node, len(node.inputs)))
     v = _apply_steps(next(operands).cast(FLOAT), attribute(node, "steps", ""), operands)
-    return [v.cast(ir.DataType.from_numpy(np.dtype(attribute(node, "out_type", "float32"))))]
+    return [v.cast(type_named(attribute(node, "out_type", "float32")))]
 
 
 def lower_normalize(builder: Builder, node: ir.Node) -> list[Term]:

@@ -5,16 +5,15 @@ import onnx_ir as ir
 
 from .. import _native
 from ..rewrite.builder import Builder
-from ..rewrite.emission import TYPE_NAMES
-from ..rewrite.graphs import attribute, rank_of
+from ..rewrite.codes import code_range
+from ..rewrite.graphs import attribute, rank_of, type_name, type_named
 from ..rewrite.resolver import call_of
 from ..rewrite.slots import Slot, group_size_of
 from .dynamic_quant import origin_of
-from .formats import INTEGER_RANGES, is_packed_scale, packed_offset, round_to, scale_to_float, to_float
+from .formats import is_packed_scale, packed_offset, round_to, scale_to_float, to_float
 from .operands import Operand, Parameter
 from .terms import FLOAT, INT8, INT32, Term, Unlowerable, inputs_of
 
-_OUT_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 _LONGEST_EXACT_K = np.iinfo(np.int32).max // 255**2
 _A8W4_SHIFT = 8
 
@@ -30,7 +29,7 @@ class _Product:
         )
         assert x1 is not None and x2 is not None
         self._node = node
-        self._out_type = _OUT_TYPES[attribute(node, "out_type", "float32")]
+        self._out_type = type_named(attribute(node, "out_type", "float32"))
         self._x1, self._x2 = Operand(node, x1, is_x1=True), Operand(node, x2, is_x1=False)
         if attribute(node, "x2_format") == "nz":
             self._x2.set_size(self._x1.k, self._columns())
@@ -109,7 +108,7 @@ class _Product:
         if self._x2_scale is not None and (self._x2_scale.along_k or self._y_scale):
             right *= self._x2_scale.values
         if self._y_scale and self._stored_x2_scale:
-            right = round_to(round_to(right, TYPE_NAMES[self._stored_x2_scale.dtype]), "float8_e4m3fn")
+            right = round_to(round_to(right, type_name(self._stored_x2_scale.value)), "float8_e4m3fn")
         return left @ right
 
     def _byte_sum(self) -> Term | None:
@@ -147,7 +146,7 @@ def _zero_bytes(operand: Operand, zero: Parameter | None, stored: Term | None) -
         return operand.stored.constant(operand.byte_shift, operand.byte_type)
     if (content := zero.values.known()) is not None:
         shifted = content + operand.byte_shift
-        nearest = np.clip(np.rint(shifted), *INTEGER_RANGES[operand.byte_type.numpy().name])
+        nearest = np.clip(np.rint(shifted), *code_range(operand.byte_type))
         return zero.values.constant(shifted, operand.byte_type) if np.array_equal(shifted, nearest) else None
     if stored is None or not stored.is_single:
         return None

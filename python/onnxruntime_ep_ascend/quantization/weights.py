@@ -10,14 +10,13 @@ import onnx_ir as ir
 
 from ..numpy_ops import dynamic_quant
 from ..operands import from_hifloat8, to_hifloat8
-from ..rewrite.codes import dequantize_linear
+from ..rewrite.codes import dequantize_linear, from_e8m0
 from ..rewrite.constants import Array, Tensor, lazy_tensor
 from .int4 import quantize_int4
 from .recipes import Recipe
 from .smoothing import Smoothing
 
 _CHUNK = 1 << 17  # elements: a chunk's temporaries stay in the cache
-_E8M0_BIAS = 127
 _FINEST_HIFLOAT8 = 15  # the largest value with all three mantissa bits
 
 _Chunk = tuple[Array, Array, Array | None]  # a Term's parts for some rows
@@ -92,7 +91,7 @@ def _encode_rows(rows: Array, recipe: Recipe, group: int, importance: Array) -> 
 
 def _decode_rows(codes: Array, scale: Array, zero_point: Array | None, recipe: Recipe, group: int) -> Array:
     if recipe.microscaled:
-        scale = np.exp2(scale.reshape(len(scale), -1).astype(np.float32) - _E8M0_BIAS)
+        scale = from_e8m0(scale).reshape(len(scale), -1)
     values = from_hifloat8(codes) if recipe.weight == "hifloat8" else codes
     return dequantize_linear(values, scale, zero_point, axis=1, block=group or codes.shape[1])
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 Array = npt.NDArray[Any]
 
+E8M0_BIAS = 127  # also the code of 1
 _CHUNK = 1 << 18  # elements at a time, so that no float copy of a whole weight is made
 
 
@@ -16,6 +17,11 @@ def code_range(dtype: ir.DataType) -> tuple[float, float]:
     describe: Any = ml_dtypes.finfo if dtype.is_floating_point() else ml_dtypes.iinfo
     limits = describe(dtype.numpy())
     return float(limits.min), float(limits.max)
+
+
+def from_e8m0(codes: Array) -> Array:
+    """The powers of two that the bytes of MX scales stand for."""
+    return np.asarray(codes.view(ml_dtypes.float8_e8m0fnu), np.float32)
 
 
 def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block: int) -> Array:

@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from .builder import Builder
-from .graphs import DOMAIN, Unfusable, has_one_element, rank_of, required_input, static_dim, static_shape
+from .graphs import (
+    BYTE_TYPES,
+    DOMAIN,
+    FLOAT_TYPES,
+    Unfusable,
+    has_one_element,
+    rank_of,
+    required_input,
+    static_dim,
+    static_shape,
+)
 from .slots import LONGEST_GROUP
 
 _PRODUCT_RANKS = range(2, 7)
-
-TYPE_NAMES = {
-    ir.DataType.FLOAT: "float32",
-    ir.DataType.FLOAT16: "float16",
-    ir.DataType.BFLOAT16: "bfloat16",
-    ir.DataType.INT8: "int8",
-    ir.DataType.UINT8: "uint8",
-    ir.DataType.INT32: "int32",
-}
+_OUT_TYPES = *FLOAT_TYPES, *BYTE_TYPES, ir.DataType.INT32
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,14 @@ def _emit_matmul(
         raise Unfusable(f"its operands have groups of different lengths, {x1.group} and {x2.group}")
     if group > LONGEST_GROUP:
         raise Unfusable(f"its groups are longer than {LONGEST_GROUP}")
-    if out_type not in TYPE_NAMES:
+    if out_type not in _OUT_TYPES:
         raise Unfusable(f"its result is {out_type.name.lower()}")
     narrow_floats = x2.hifloat8 or (x2.codes.dtype is not None and x2.codes.dtype.is_floating_point())
     attributes = {
         "transpose_x1": int(x1.transposed) or None,
         "transpose_x2": int(x2.transposed) or None,
         "group_size": group or None,
-        "out_type": TYPE_NAMES[out_type],
+        "out_type": out_type.numpy().name,
         "hifloat8": int(x2.hifloat8) or None,
         "bias_after_scale": 1 if bias is not None and narrow_floats else None,
         **extra,
@@ -157,4 +159,4 @@ def emit_elementwise(
     operands: Sequence[ir.Value] = (),
     out_type: ir.DataType = ir.DataType.FLOAT,
 ) -> ir.Value:
-    return builder.op("Elementwise", x, *operands, domain=DOMAIN, steps=",".join(steps), out_type=TYPE_NAMES[out_type])
+    return builder.op("Elementwise", x, *operands, domain=DOMAIN, steps=",".join(steps), out_type=out_type.numpy().name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from .. import _native
@@ -83,6 +84,11 @@ def all_nodes(model: ir.Model) -> list[ir.Node]:
 
 def type_name(value: ir.Value | None) -> str:
     return "unknown" if value is None or value.dtype is None else value.dtype.numpy().name
+
+
+def type_named(name: str) -> ir.DataType:
+    """The type that NumPy, ml_dtypes and our attributes spell like this."""
+    return ir.DataType.from_numpy(np.dtype(name))
 
 
 def rank_of(value: ir.Value) -> int | None:

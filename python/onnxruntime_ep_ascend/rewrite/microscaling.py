@@ -9,16 +9,26 @@ import onnx_ir as ir
 
 from ..numpy_ops import dynamic_quant
 from .builder import Builder
-from .codes import dequantize_linear
+from .codes import E8M0_BIAS, dequantize_linear, from_e8m0
 from .constants import Array, Tensor, constant_tensor, lazy_tensor
 from .emission import Dynamic, Quantized, emit_product
-from .graphs import QUARK, TENSORRT, Unfusable, attribute, is_op, produced_by, rank_of, required_input, static_dim
+from .graphs import (
+    QUARK,
+    TENSORRT,
+    Unfusable,
+    attribute,
+    is_op,
+    produced_by,
+    rank_of,
+    required_input,
+    static_dim,
+    type_named,
+)
 from .operands import Operand, Side, axis_from_end
 from .selection import check_allowed
 
 _QUARK_FORMATS = {"fp8_e4m3": "float8_e4m3fn", "fp8_e5m2": "float8_e5m2", "fp4_e2m1": "float4_e2m1fn"}
 _QUARK_TIES_TO_EVEN = 2
-_E8M0_ONE = 127
 
 
 class _Stored(NamedTuple):
@@ -112,7 +122,7 @@ def _quantized(values: Tensor, axis: int, rounding: Dynamic) -> _Stored:
             scale_rounding="floor",
         )
 
-    dtype = ir.DataType.from_numpy(np.dtype(rounding.dst_type))
+    dtype = type_named(rounding.dst_type)
     codes = lazy_tensor(lambda: quantize()[0][:, : shape[-1]].reshape(shape), dtype, shape)
     scale = lazy_tensor(lambda: quantize()[1].reshape(scale_shape), ir.DataType.UINT8, scale_shape)
     return _Stored(codes, scale, rounding.group, rounding.x.name or "")
@@ -126,7 +136,7 @@ def _paired(codes: Tensor, scale: Tensor, axis: int, block: int, name: str) -> _
 
     def pairs() -> Array:
         padding = [(0, 0)] * (len(shape) - 1) + [(0, blocks % 2)]
-        return np.pad(_blocks_last(scale, axis).view(np.uint8), padding, constant_values=_E8M0_ONE).reshape(scale_shape)
+        return np.pad(_blocks_last(scale, axis).view(np.uint8), padding, constant_values=E8M0_BIAS).reshape(scale_shape)
 
     swapped = lazy_tensor(lambda: _blocks_last(codes, axis), ir.DataType(codes.dtype), shape)
     return _Stored(swapped, lazy_tensor(pairs, ir.DataType.UINT8, scale_shape), block, name)
@@ -140,8 +150,7 @@ def respell_rounding(builder: Builder, node: ir.Node) -> ir.Value:
         assert shape is not None
 
         def values() -> Array:
-            exponents = blocks.scale.numpy().reshape(*blocks.codes.shape.numpy()[:-1], -1).astype(np.int32)
-            scale = np.ldexp(np.float32(1), exponents - _E8M0_ONE)
+            scale = from_e8m0(blocks.scale.numpy()).reshape(*blocks.codes.shape.numpy()[:-1], -1)
             floats = dequantize_linear(blocks.codes.numpy(), scale, None, -1, blocks.block)
             return floats.swapaxes(axis if floats.ndim > 1 else 0, -1).reshape(shape.numpy()).astype(dtype.numpy())
 
@@ -168,7 +177,7 @@ def _round_last_axis(builder: Builder, rounding: Dynamic, rank: int, dtype: ir.D
         x = builder.op("Pad", x, builder.op("Concat", builder.integers(*[0] * (2 * rank - 1)), missing, axis=0))
 
     identity = np.eye(block).astype(rounding.dst_type)
-    ones = np.full([block, 1, 2], _E8M0_ONE, np.uint8)
+    ones = np.full([block, 1, 2], E8M0_BIAS, np.uint8)
     parts = builder.constant(identity, "mx_identity", ("identity", block, rounding.dst_type))
     decoder = Quantized(parts, builder.constant(ones, "mx_ones", ("ones", block)), transposed=True, group=block)
     rows = emit_product(builder, replace(rounding, x=builder.reshape(x, [-1, block])), decoder, out_type=dtype)

@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from .. import _native
-from .graphs import Unfusable, attribute, rank_of, required_input, type_name
+from .graphs import Unfusable, attribute, rank_of, required_input, type_name, type_named
 
 Dim = int | str | None
 
@@ -55,7 +54,7 @@ def resolve_outputs(node: ir.Node) -> list[Outline]:
     names = _leading_dims(node)
     return [
         Outline(
-            ir.DataType.from_numpy(np.dtype(dtype)),
+            type_named(dtype),
             None if dims is None else tuple(names.get(axis) if dim is None else dim for axis, dim in enumerate(dims)),
         )
         for dtype, dims in outputs
