@@ -14,13 +14,14 @@ from ..rewrite.emission import Plain, Quantized
 from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
 from ..rewrite.graphs import DOMAIN, Unfusable
 from ..rewrite.matching import read_product
+from ..rewrite.opsets import raise_opset
 from ..rewrite.products import is_product, is_weight, second_operand
 from ..rewrite.replacement import Product, replace_product
 from ..rewrite.report import Report
 from ..rewrite.selection import Patterns, select_nodes
 from ..rewrite.shapes import refresh_outputs
 from ..rewrite.spelled_out import recover_weight
-from ..rewrite.tensorrt import raise_opset
+from ..rewrite.tensorrt import standard_opset
 from .finishing import check_target, finish
 
 
@@ -91,7 +92,7 @@ def fuse_model(
 
 
 def begin(model: ir.Model, include: Patterns = None, exclude: Patterns = None) -> Builder:
-    raise_opset(model)
+    raise_opset(model, standard_opset(model), required=False)
     prepare(model)
     select_nodes(model, include, exclude)
     return Builder(model)

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from ..rewrite.builder import Builder
-from ..rewrite.cleanup import clean_up, prepare
+from ..rewrite.cleanup import clean_up, inline_functions, prepare
 from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
 from ..rewrite.graphs import DOMAIN, replace_value
+from ..rewrite.opsets import raise_opset
 from ..rewrite.shapes import DECLARED, infer_node
 from .dynamic_quant import lower_dynamic_quant
 from .layers import lower_attention, lower_elementwise, lower_normalize
-from .opsets import LEAST_OPSET, needed_opset, raise_opset
+from .opsets import LEAST_OPSET, needed_opset
 from .product import lower_quant_matmul
 from .terms import SPARE, Term
 
@@ -68,10 +68,7 @@ def _inline_our_nodes(model: ir.Model) -> None:
         if function.domain == DOMAIN:
             del model.functions[identifier]
     if any(node.domain == DOMAIN for function in model.functions.values() for node in function.all_nodes()):
-        try:
-            InlinePass()(model)
-        except ir.passes.PassError as error:
-            raise ValueError(f"our operators are in functions that cannot be inlined: {error.__cause__}") from error
+        inline_functions(model)
     for function in model.functions.values():
         function.opset_imports.pop(DOMAIN, None)
 

@@ -1,6 +1,5 @@
-"""The opset that a lowered model needs, and bringing the rest of the model to it."""
+"""The opset that a lowered model needs."""
 
-import onnx
 import onnx_ir as ir
 
 from .terms import CAST_TYPES
@@ -30,21 +29,3 @@ def needed_opset(model: ir.Model) -> int:
                 )
             opset = max(opset, _FIRST_OPSET_OF_CAST.get(dtype, opset))
     return opset
-
-
-def raise_opset(model: ir.Model, opset: int) -> None:
-    current = model.opset_imports.get("", 0)
-    if current >= opset:
-        return
-    if any(not node.domain for node in model.graph.all_nodes()):
-        from onnxscript import version_converter
-
-        try:
-            version_converter.convert_version(model, opset, fallback=True)
-        except (RuntimeError, ir.passes.PassError) as error:
-            raise ValueError(f"the model needs opset {opset}, and cannot be converted from {current}") from error
-        if model.opset_imports[""] != opset:
-            raise ValueError(f"the model needs opset {opset}, and cannot be converted from {current}")
-    model.opset_imports[""] = opset
-    least_ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    model.ir_version = max(model.ir_version, least_ir_version)

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from ..feeds import Input, describe_inputs
 from ..fusion import begin
-from ..lowering.opsets import raise_opset
 from ..rewrite.builder import Builder
 from ..rewrite.files import ModelSource, load_model
+from ..rewrite.opsets import raise_opset
 from ..rewrite.products import is_product, stored_source
 from ..rewrite.selection import Patterns
 from .sites import Site, find_sites

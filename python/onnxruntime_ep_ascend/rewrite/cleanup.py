@@ -1,15 +1,16 @@
 """The first and last steps of any rewrite: one flat graph with shapes, and then a tidy one."""
 
-from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Collection
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
+from onnx_ir.passes.common import InlinePass, RemoveInitializersFromInputsPass
 
 from .files import in_execution_order
 from .graphs import DOMAIN, DOMAIN_VERSION, MICROSOFT, all_graphs, all_nodes, attribute, is_op, subgraphs
+from .names import make_names_unique
 from .shapes import DECLARED, infer_shapes
 
+_DOMAINS_WITH_KERNELS = "", MICROSOFT, DOMAIN  # a function in one of these only stands in for a kernel
 _FIRST_IR_VERSION = {
     ir.DataType.FLOAT8E4M3FN: 9,
     ir.DataType.FLOAT8E5M2: 9,
@@ -27,19 +28,18 @@ def prepare(model: ir.Model) -> None:
         raise ValueError(f"the model needs version {model.opset_imports[DOMAIN]} of {DOMAIN}: upgrade this package")
     if model.ir_version < 4:
         # Such a file had to list its initializers as inputs, and a runtime does not let them be fed.
-        fed = [value for value in model.graph.inputs if not value.is_initializer()]
-        model.graph.inputs.clear()
-        model.graph.inputs.extend(fed)
+        RemoveInitializersFromInputsPass()(model)
         model.ir_version = 4
-    if model.functions:
-        _inline_functions(model)
-    _make_names_unique(model.graph, ChainMap())
+    inline_functions(model, except_in=_DOMAINS_WITH_KERNELS)
+    make_names_unique(model)
     infer_shapes(model)
 
 
-def _inline_functions(model: ir.Model) -> None:
-    """A function in a domain that has kernels only stands in for them, and stays."""
-    domains = {function.domain for function in model.functions.values()} - {"", MICROSOFT, DOMAIN}
+def inline_functions(model: ir.Model, except_in: Collection[str] = ()) -> None:
+    """Replaces the calls of local functions by their nodes, except for the functions in some domains."""
+    if not model.functions:
+        return
+    domains = {function.domain for function in model.functions.values()}.difference(except_in)
     for function in model.functions.values():
         # A function may name another opset than its model only where both give its operators the same meaning.
         for domain in function.opset_imports.keys() & model.opset_imports.keys():
@@ -49,12 +49,15 @@ def _inline_functions(model: ir.Model) -> None:
     except ir.passes.PassError as error:
         raise ValueError(f"the model's functions cannot be inlined: {error.__cause__ or error}") from error
     in_use = {node.domain for node in all_nodes(model)} | {key[0] for key in model.functions}
-    for domain in domains - in_use:
+    for domain in domains.difference(in_use, _DOMAINS_WITH_KERNELS):
         model.opset_imports.pop(domain, None)
 
 
 def remove_dead_nodes(model: ir.Model) -> None:
-    """Removes the nodes and initializers that no output needs, in subgraphs too."""
+    """Removes the nodes and initializers that no output needs, in subgraphs too.
+
+    onnx-ir's pass for this also edits the outputs and attributes of the nodes that stay, even excluded ones.
+    """
     if not in_execution_order(model.graph):
         model.graph.sort()
     _remove_dead(model.graph)
@@ -78,7 +81,7 @@ def _remove_dead(graph: ir.Graph) -> None:
 def clean_up(model: ir.Model) -> None:
     """Makes a rewritten model ready to save. It imports our domain exactly when it uses it."""
     remove_dead_nodes(model)
-    _make_names_unique(model.graph, ChainMap())
+    make_names_unique(model)
     uses_domain = False
     for graph in all_graphs(model):
         for node in graph:
@@ -103,33 +106,3 @@ def _restore_declarations(node: ir.Node) -> None:
     if tensor is not None and tensor.name != node.outputs[0].name and tensor.dtype != ir.DataType.STRING:
         own = ir.LazyTensor(lambda: tensor, tensor.dtype, tensor.shape, name=node.outputs[0].name)
         node.attributes.add(ir.AttrTensor("value", own))
-
-
-def _make_names_unique(graph: ir.Graph, outer: ChainMap[str, None]) -> None:
-    """onnx-ir's pass for this also names the optional outputs that a node leaves out, which turns them on."""
-    taken = outer.new_child()
-    produced = (value for node in graph for value in node.outputs if value.name)
-    values = dict.fromkeys([*graph.inputs, *graph.outputs, *graph.initializers.values(), *produced])
-    _rename_duplicates([value for value in values if value.graph is graph], taken, lambda _: "value")
-    _rename_duplicates(list(graph), ChainMap(), lambda node: node.op_type)
-    for node in graph:
-        for body in subgraphs(node):
-            _make_names_unique(body, taken)
-
-
-def _rename_duplicates(
-    items: Iterable[ir.Value] | Iterable[ir.Node], taken: ChainMap[str, None], stem_of: Callable[..., str]
-) -> None:
-    clashes = []
-    for item in items:
-        if not item.name or item.name in taken:
-            clashes.append(item)
-        else:
-            taken[item.name] = None
-    suffixes: Counter[str] = Counter()
-    for item in clashes:
-        stem = item.name or stem_of(item)
-        while (name := f"{stem}_{suffixes[stem]}") in taken:
-            suffixes[stem] += 1
-        item.name = name
-        taken[name] = None

@@ -28,16 +28,11 @@ def _opset_for(node: ir.Node) -> int:
     return _BLOCKS_OPSET if attribute(node, "block_size", 0) else _FP8_OPSET
 
 
-def raise_opset(model: ir.Model) -> None:
-    """Converts the model to an opset whose Q and DQ can stand in for its `trt` ones. Call it before `prepare`."""
-    if TENSORRT not in model.opset_imports:
-        return
-    nodes = all_nodes(model)
-    needed = max(map(_opset_for, filter(is_tensorrt_qdq, nodes)), default=0)
-    if needed > model.opset_imports.get("", needed):
-        from onnxscript import version_converter  # slow to import, and seldom needed
-
-        version_converter.convert_version(model, needed, fallback=True)
+def standard_opset(model: ir.Model) -> int:
+    """The opset whose Q and DQ can stand in for the model's `trt` ones; 0 if it has none."""
+    if not {TENSORRT, ""} <= model.opset_imports.keys():
+        return 0
+    return max(map(_opset_for, filter(is_tensorrt_qdq, all_nodes(model))), default=0)
 
 
 def respell_qdq(builder: Builder, node: ir.Node) -> ir.Value:

@@ -5,8 +5,8 @@ refusing. `probe` catches what it cannot see, such as a product of one row with 
 """
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
+from ..rewrite.cleanup import inline_functions
 from ..rewrite.graphs import optional_input, rank_of, required_input, subgraphs
 
 _PER_TENSOR_QUANTIZERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
@@ -23,8 +23,7 @@ _QUANTIZE_ADVICE = "`ort-ascend quantize` rewrites the model with a scale for ea
 
 def check_graph(model: ir.Model) -> None:
     """Raises ValueError, with the reason, if rows may be coupled. Inlines the model's functions."""
-    if model.functions:
-        InlinePass()(model)
+    inline_functions(model)
     _follow_data(model.graph, {value for value in model.graph.inputs if not value.is_initializer()})
 
 
