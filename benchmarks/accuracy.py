@@ -19,6 +19,7 @@ import onnxruntime as ort
 import onnxruntime_ep_ascend as oea
 from benchmarks.text_quality import Corpus
 from models import cache, catalog
+from onnxruntime_ep_ascend.engines import open_session, session_options
 from onnxruntime_ep_ascend.timing import time_in_turns
 
 MODELS = {"minilm": "MiniLM", "distilgpt2": "distilgpt2", "smollm2": "SmolLM2"}
@@ -64,12 +65,7 @@ def _file(name: str, key: str) -> Path:
 
 
 def _session(name: str, key: str, threads: int) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    if ROWS[key].stock_variant:
-        return ort.InferenceSession(_file(name, key), options, ["CPUExecutionProvider"])
-    return oea.create_session(_file(name, key), options, device="cpu")
+    return open_session(_file(name, key), session_options(threads), None if ROWS[key].stock_variant else "cpu")
 
 
 def quantize(corpus: Corpus, keys: list[str], figures: Figures, threads: int) -> None:

@@ -87,9 +87,7 @@ def time_model(subject: Subject, case: Record, options: argparse.Namespace) -> R
 @cache
 def _literal_output(path: Path, model: str) -> np.ndarray:
     """What the file computes node by node."""
-    options = session_options(0)
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return open_session(path, options, None).run(None, natural_feeds(model))[0]
+    return open_session(path, session_options(0, optimized=False), None).run(None, natural_feeds(model))[0]
 
 
 def measure_memory(subject: Subject, case: Record) -> Record:

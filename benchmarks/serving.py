@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import onnxruntime as ort
 import psutil
 import uvloop
 
 import onnxruntime_ep_ascend as oea
 from models import cache, catalog
+from onnxruntime_ep_ascend.engines import session_options
 from onnxruntime_ep_ascend.timing import time_in_turns
 
 from .load import Load, binary_request
@@ -39,9 +39,7 @@ async def prepared_load(server: ServerProcess, batch: int, length: int, connecti
 
 
 async def measure_overhead(server: ServerProcess, path: Path) -> str:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = CORES
-    session = oea.create_session(path, options, device="cpu")
+    session = oea.create_session(path, session_options(CORES), device="cpu")
     feeds = catalog.feeds("minilm", 1, 16, seed=0)
     load = await prepared_load(server, 1, 16, connections=1)
     if not load.answers[0].endswith(session.run(None, feeds)[0].tobytes()):

@@ -1,6 +1,5 @@
 """`bench`: one model on stock ONNX Runtime and on the provider, with the same inputs and threads."""
 
-import json
 import math
 import os
 import tempfile
@@ -18,7 +17,7 @@ from .feeds import Feeds, describe_inputs, generate_feeds, load_feeds
 from .footprint import Footprint, measure_footprint
 from .fusion import fuse_model
 from .lowering import lower
-from .profiling import end_profiling
+from .profiling import end_profiling, read_profile
 from .provider import select_device
 from .rewrite.files import Progress, load_model, no_progress, save_model
 from .rewrite.graphs import DOMAIN
@@ -166,7 +165,7 @@ class _Contender:
         for _ in range(1 + _PROFILED_RUNS):
             run(session, self._feeds)
         path = session.end_profiling() if self._device is None else end_profiling(session)
-        events = json.loads(Path(path).read_text(errors="replace"), strict=False)
+        events = read_profile(path)
 
         # A run's event follows those of its nodes. The first run allocates, and is left out.
         first_end = next((index for index, event in enumerate(events) if event["name"] == "model_run"), 0)

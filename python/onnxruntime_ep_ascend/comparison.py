@@ -146,10 +146,7 @@ class _Side:
             return partial(self._run, self._open(None if edited else self._path))
 
     def _open(self, path: str | None) -> ort.InferenceSession:
-        options = session_options(0)
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # two sessions take turns
-        if self._device is None:  # its optimizer changes the results of some quantized graphs
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options = session_options(0, optimized=self._device is not None, spinning=False)
         with ExitStack() as cleanup:
             return open_session(path or loadable(self.model, cleanup), options, self._device)
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
 
@@ -17,6 +18,12 @@ def record_groups(options: ort.SessionOptions) -> None:
         options.add_session_config_entry(_RECORD, "1")
 
 
+def read_profile(path: str) -> list[dict[str, Any]]:
+    """The events. ONNX Runtime writes nodes' names as they are, with any control characters."""
+    events: list[dict[str, Any]] = json.loads(Path(path).read_text(errors="replace"), strict=False)
+    return events
+
+
 def end_profiling(session: ort.InferenceSession) -> str:
     """`session.end_profiling()` for a session from `create_session`, with each group named after its operators.
 
@@ -28,7 +35,7 @@ def end_profiling(session: ort.InferenceSession) -> str:
     groups = [
         part.get_nodes() for part in session.get_provider_graph_assignment_info() if part.ep_name == get_ep_name()
     ]
-    events = json.loads(Path(path).read_text(errors="replace"), strict=False)
+    events = read_profile(path)
     for event in events:
         details = event.get("args", {})
         if details.get("provider") == get_ep_name():

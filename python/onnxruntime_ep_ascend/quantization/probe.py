@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
+from ..engines import session_options
 from ..errors import ORT_ERRORS, explained
 from ..provider import attach
 from ..rewrite.builder import Builder
@@ -16,8 +17,6 @@ from ..rewrite.files import save_model
 from ..rewrite.graphs import subgraphs
 from .samples import Sample
 from .sites import Site
-
-_ONLY_FATAL = 4
 
 
 def as_rows(builder: Builder, value: ir.Value, width: int) -> ir.Value:
@@ -72,11 +71,8 @@ class Probe:
         model.graph.outputs.extend(vector for vectors in self._watched.values() for vector in vectors)
         clean_up(model)
         save_model(model, scratch / "probe.onnx")
-        options = ort.SessionOptions()
-        options.log_severity_level = _ONLY_FATAL
+        options = session_options(0, optimized=False, spinning=False)
         options.enable_mem_pattern = False  # it is kept for each new input shape
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL  # some change Q and DQ
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         attach(options, "cpu", {})
         try:
             self._session = ort.InferenceSession(scratch / "probe.onnx", options, enable_fallback=False)

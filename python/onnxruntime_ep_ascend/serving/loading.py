@@ -6,11 +6,9 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from ..errors import ORT_ERRORS, explained
+from ..engines import open_session
 from ..feeds import describe_inputs
-from ..provider import CPU_PROVIDER
 from ..rewrite import files
-from ..session import create_session
 from . import coupling, probe
 from .model import ServedModel
 from .runner import Runner, reason_of
@@ -59,9 +57,4 @@ def _open_session(path: Path, settings: Settings) -> ort.InferenceSession:
     options.intra_op_num_threads = settings.threads
     # Between runs the cores belong to the threads that read and write requests.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if not settings.stock:
-        return create_session(path, options, device=settings.device)
-    try:
-        return ort.InferenceSession(path, options, providers=[CPU_PROVIDER])
-    except ORT_ERRORS as error:
-        raise explained(error, loading=True) from None
+    return open_session(path, options, None if settings.stock else settings.device)
