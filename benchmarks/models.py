@@ -19,8 +19,9 @@ from onnxruntime_ep_ascend._native import DOMAIN
 from onnxruntime_ep_ascend.differences import difference
 from onnxruntime_ep_ascend.engines import open_session, session_options
 from onnxruntime_ep_ascend.errors import ORT_ERRORS
-from onnxruntime_ep_ascend.feeds import describe_inputs, generate_feeds
+from onnxruntime_ep_ascend.feeds import describe_inputs
 from onnxruntime_ep_ascend.footprint import measure_footprint
+from onnxruntime_ep_ascend.generated_feeds import generate_feeds
 from onnxruntime_ep_ascend.nodes import make_model, make_node
 
 from . import model_report, openvino_peer

@@ -21,7 +21,8 @@ from onnxruntime_ep_ascend.cli.console import print_line, print_problem, print_t
 from onnxruntime_ep_ascend.cli.reports import print_report
 from onnxruntime_ep_ascend.differences import difference
 from onnxruntime_ep_ascend.errors import ORT_ERRORS
-from onnxruntime_ep_ascend.feeds import describe_inputs, generate_feeds
+from onnxruntime_ep_ascend.feeds import describe_inputs
+from onnxruntime_ep_ascend.generated_feeds import generate_feeds
 from onnxruntime_ep_ascend.rewrite.files import load_model
 from onnxruntime_ep_ascend.timing import time_in_turns
 

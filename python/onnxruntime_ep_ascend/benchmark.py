@@ -13,13 +13,15 @@ import numpy as np
 
 from .differences import difference
 from .engines import open_session, session_options
-from .feeds import Feeds, describe_inputs, generate_feeds, load_feeds
+from .feeds import Feeds, describe_inputs, load_feeds
 from .footprint import Footprint, measure_footprint
 from .fusion import fuse_model
+from .generated_feeds import generate_feeds
 from .lowering import lower
 from .profiling import end_profiling, read_profile
+from .progress import Progress, no_progress
 from .provider import select_device
-from .rewrite.files import Progress, load_model, no_progress, save_model
+from .rewrite.files import load_model, save_model
 from .rewrite.graphs import DOMAIN
 from .running import run
 from .timing import Disturbance, time_in_turns

@@ -1,9 +1,9 @@
 """What this machine can run the operators on, and a self-test of its NPUs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _native
+from .progress import Progress, no_progress
 
 DEFAULT_SIZE = (128, 1024, 1024)
 # Past k = 18,431 the A8W4 modes refuse, and past 16,384 a case would take more than a gigabyte.
@@ -57,7 +57,7 @@ def list_devices() -> Devices:
 def self_test(
     npu: Npu,
     size: tuple[int, int, int] = DEFAULT_SIZE,
-    progress: Callable[[str, int, int], None] = lambda *_: None,
+    progress: Progress = no_progress,
 ) -> list[ModeResult]:
     """Runs every mode of the chip against the CPU kernels. A mode rounds `size`, which is m, k, n, up to its needs."""
     if not all(2 <= dimension <= _LARGEST_SIZE for dimension in size):

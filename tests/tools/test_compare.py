@@ -7,7 +7,7 @@ import pytest
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.cli.main import main
-from onnxruntime_ep_ascend.comparison import PROVIDER, STOCK
+from onnxruntime_ep_ascend.comparison.sides import PROVIDER, STOCK
 from onnxruntime_ep_ascend.differences import difference
 from tests.tools.small_models import WIDTH, layered_model, saved
 
@@ -68,7 +68,7 @@ def test_a_fault_that_tracing_hides_still_fails(monkeypatch):
         results = oea.run(session, feeds)
         return [2 * results[0]] if len(results) == 1 and session.get_outputs()[0].shape == [2] else results
 
-    monkeypatch.setattr("onnxruntime_ep_ascend.comparison.run", faulty_until_traced)
+    monkeypatch.setattr("onnxruntime_ep_ascend.comparison.sides.run", faulty_until_traced)
     first, second = (one_line(f"(float[{n}] x) => (float[{n}] y)", "h = Abs(x)  y = Neg(h)") for n in ("n", 2))
     report = oea.compare(first, second, {"x": [1, 2]})
     assert [layer.total_error for layer in report.layers] == [0, 0]

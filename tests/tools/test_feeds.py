@@ -4,7 +4,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from onnxruntime_ep_ascend.feeds import describe_inputs, generate_feeds, load_feeds, parse_dims
+from onnxruntime_ep_ascend.cli.options import parse_dims
+from onnxruntime_ep_ascend.feeds import describe_inputs, load_feeds
+from onnxruntime_ep_ascend.generated_feeds import generate_feeds
 
 
 def inputs_of(signature, body=""):

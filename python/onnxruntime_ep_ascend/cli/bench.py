@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .console import JsonOption, print_json, print_line, print_table, progress
-from .options import DeviceOption, DimsOption
+from .options import DeviceOption, DimsOption, parse_dims
 
 if TYPE_CHECKING:
     from ..benchmark import Benchmark, Measurement
@@ -31,7 +31,6 @@ def bench(
     """Time a model on stock ONNX Runtime and on this provider: latency, throughput, memory, where the time goes."""
     with progress("Starting") as update:
         from .. import benchmark
-        from ..feeds import parse_dims
 
         report = benchmark.bench(
             model,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .console import JsonOption, print_json, print_line, print_table, progress
-from .options import DeviceOption, DimsOption
+from .options import DeviceOption, DimsOption, parse_dims
 
 if TYPE_CHECKING:
     from ..comparison import Comparison
@@ -29,7 +29,6 @@ def compare(
     """Compare two models' outputs, and find the layers where the error enters. Exits with 1 past the tolerance."""
     with progress("Starting") as update:
         from .. import comparison
-        from ..feeds import parse_dims
 
         report = comparison.compare(
             first,

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ..progress import Progress, no_progress
 from ..rewrite.builder import Builder
 from ..rewrite.cleanup import prepare
 from ..rewrite.constants import constant_tensor
 from ..rewrite.dialects import respell_quantizer
 from ..rewrite.emission import Plain, Quantized
-from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
+from ..rewrite.files import ModelSource, check_destination, load_model, save_model
 from ..rewrite.graphs import DOMAIN, Unfusable
 from ..rewrite.matching import read_product
 from ..rewrite.opsets import raise_opset

@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from .. import chips
 from ..layers import fuse_layers
+from ..progress import Progress, no_progress
 from ..rewrite.cleanup import clean_up, remove_dead_nodes
 from ..rewrite.dialects import respell_leftovers
-from ..rewrite.files import Progress, no_progress
 from ..rewrite.graphs import DOMAIN, QUARK, TENSORRT, all_nodes
 from ..rewrite.report import ProductReport, Report
 from ..rewrite.resolver import call_of

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ..progress import Progress, no_progress
 from ..rewrite.builder import Builder
 from ..rewrite.cleanup import clean_up, inline_functions, prepare
-from ..rewrite.files import ModelSource, Progress, check_destination, load_model, no_progress, save_model
+from ..rewrite.files import ModelSource, check_destination, load_model, save_model
 from ..rewrite.graphs import DOMAIN, replace_value
 from ..rewrite.opsets import raise_opset
 from ..rewrite.shapes import DECLARED, infer_node

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from ..progress import Progress
 from ..rewrite.builder import Builder
 from ..rewrite.constants import Array
-from ..rewrite.files import Progress
 from .forms import Emitter
 from .planning import Plan, Statistics
 from .probe import Probe, as_rows, reduced

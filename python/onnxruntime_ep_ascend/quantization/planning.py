@@ -8,9 +8,9 @@ from operator import add
 import numpy as np
 import onnx_ir as ir
 
+from ..progress import Progress
 from ..rewrite.constants import Array
 from ..rewrite.emission import Quantized
-from ..rewrite.files import Progress
 from ..rewrite.graphs import type_name
 from . import smoothing
 from .channels import channel_sizes, is_model_input

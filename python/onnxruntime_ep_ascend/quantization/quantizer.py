@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ..fusion import fuse_product, walk_products
 from ..fusion.finishing import finish
-from ..rewrite.files import ModelSource, Progress, check_destination, no_progress, save_model
+from ..progress import Progress, no_progress
+from ..rewrite.files import ModelSource, check_destination, save_model
 from ..rewrite.graphs import replace_value
 from ..rewrite.report import Report
 from ..rewrite.selection import Patterns

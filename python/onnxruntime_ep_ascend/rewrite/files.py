@@ -6,7 +6,6 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
 from itertools import chain, count
 from pathlib import Path
 
@@ -15,10 +14,10 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from ..progress import Progress, no_progress
 from .external_data import attach_data, check_downloaded
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
-Progress = Callable[[str, int, int | None], None]  # what is being done, steps finished, steps in all
 
 LARGEST_SINGLE_FILE = 2_000_000_000  # of tensor data: protobuf stops at 2 GiB, and the graph needs room too
 _SMALLEST_EXTERNAL_TENSOR = 1024  # ONNX Runtime's shape inference cannot read external shapes and axes
@@ -26,10 +25,6 @@ _MODEL_FILE, _DATA_FILES = "ascend.model_file", "ascend.data_files"
 
 # It logs a page about a broken model before we raise one line, and Python prints that unless there is a handler.
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
-
-
-def no_progress(description: str, done: int, total: int | None) -> None:
-    """The progress callback of a caller that shows none."""
 
 
 def load_model(source: ModelSource) -> ir.Model:

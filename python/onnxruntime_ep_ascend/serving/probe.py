@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..feeds import Array, Feeds, Input, generate_feeds
+from ..feeds import Array, Feeds, Input
+from ..generated_feeds import generate_feeds
 from . import batching
 from .runner import Run, reason_of
 from .tensors import is_float

@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime as ort
 
 from .. import running
-from ..feeds import Array, Feeds, Input, generate_feeds
+from ..feeds import Array, Feeds, Input
+from ..generated_feeds import generate_feeds
 from .errors import RequestError
 
 Run = Callable[[Feeds], Sequence[Array]]
