@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .console import JsonOption, print_json, print_line, print_table, progress
-from .options import DeviceOption, DimsOption, parse_dims
+from .console import print_json, print_line, print_table, progress
+from .options import DeviceOption, DimsOption, JsonOption, parse_dims
 
 if TYPE_CHECKING:
     from ..comparison import Comparison

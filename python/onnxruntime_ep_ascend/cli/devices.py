@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from .. import devices as machine
-from .console import JsonOption, print_json, print_line, progress
+from .console import print_json, print_line, progress
+from .options import JsonOption
 
 
 def devices(

@@ -1,13 +1,15 @@
-from .console import JsonOption, OutputOption, progress
-from .reports import (
+from .console import progress
+from .options import (
     ExcludeOption,
     IncludeOption,
+    JsonOption,
     LayersOption,
+    OutputOption,
     SourceArgument,
     StrictOption,
     TargetOption,
-    print_report,
 )
+from .reports import print_report
 
 
 def fuse(

@@ -1,13 +1,6 @@
-from .console import JsonOption, progress
-from .reports import (
-    ExcludeOption,
-    IncludeOption,
-    LayersOption,
-    SourceArgument,
-    StrictOption,
-    TargetOption,
-    print_report,
-)
+from .console import progress
+from .options import ExcludeOption, IncludeOption, JsonOption, LayersOption, SourceArgument, StrictOption, TargetOption
+from .reports import print_report
 
 
 def inspect(

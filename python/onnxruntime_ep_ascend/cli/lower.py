@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from .console import JsonOption, OutputOption, print_json, print_line, progress
+from .console import print_json, print_line, progress
+from .options import JsonOption, OutputOption
 
 
 def lower(

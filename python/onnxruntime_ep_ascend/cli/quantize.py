@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from .console import JsonOption, OutputOption, progress
-from .reports import ExcludeOption, IncludeOption, LayersOption, SourceArgument, StrictOption, print_report
+from .console import progress
+from .options import ExcludeOption, IncludeOption, JsonOption, LayersOption, OutputOption, SourceArgument, StrictOption
+from .reports import print_report
 
 
 def quantize(

@@ -1,33 +1,13 @@
-"""The options and the report that `fuse`, `inspect` and `quantize` share."""
+"""Prints the report that `fuse`, `inspect` and `quantize` share."""
 
 from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from .console import print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from ..rewrite.report import ProductReport, Report
 
-SourceArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The model to read.", show_default=False)]
-IncludeOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NODE", help="Rewrite only these products: a name, wildcard or operator type. Repeatable."),
-]
-ExcludeOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NODE", help="Leave these nodes as they are: a name, wildcard or operator type. Repeatable."),
-]
-LayersOption = Annotated[bool, typer.Option(help="Also fuse attention, norms and activations.")]
-TargetOption = Annotated[
-    str | None, typer.Option(metavar="CHIP", help="Say where each product would run on this chip: a2, a3, 950 or 310p.")
-]
-StrictOption = Annotated[
-    bool,
-    typer.Option("--strict", "--fail-on-unfused", help="Fail if a product with weights is left that is not excluded."),
-]
 
 _MOST_ROWS = 500  # a terminal table takes about a millisecond a row, and nobody reads more
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..serving.settings import Settings
-from .console import JsonOption, print_json, print_line, print_table, progress
+from .console import print_json, print_line, print_table, progress
+from .options import DeviceOption, JsonOption
 
 if TYPE_CHECKING:
     from ..serving.model import ServedModel
@@ -25,7 +26,7 @@ def serve(
         int, typer.Option(min=0, max=65535, help="For REST and metrics; 0 picks a free port.")
     ] = Settings.http_port,
     grpc_port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = Settings.grpc_port,
-    device: Annotated[str, typer.Option(help="auto, cpu, npu or npu:N.")] = Settings.device,
+    device: DeviceOption = Settings.device,
     threads: Annotated[
         int, typer.Option(min=0, max=1024, help="Threads within one run; 0 is one for each core.")
     ] = Settings.threads,
