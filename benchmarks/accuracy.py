@@ -8,7 +8,6 @@ Files and figures are kept beside the cached models, and the table shows the lat
 
 import argparse
 import json
-import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from statistics import median
 import onnxruntime as ort
 
 import onnxruntime_ep_ascend as oea
+from benchmarks.results import note, table
 from benchmarks.text_quality import Corpus
 from models import cache, catalog
 from onnxruntime_ep_ascend.engines import open_session, session_options
@@ -115,12 +115,13 @@ def _cells(name: str, key: str, figures: Figures) -> dict[str, str]:
     return cells | {"MB": shown("megabytes", ".0f"), "ms": shown("milliseconds", ".1f")}
 
 
-def table(results: dict[str, Figures], names: list[str], keys: list[str]) -> str:
+def report(results: dict[str, Figures], names: list[str], keys: list[str]) -> str:
     headers = [header for name in names for header in _cells(name, "float", {})]
-    lines = [["", *headers], ["---", *["---:"] * len(headers)]]
-    for key in keys:
-        lines.append([ROWS[key].title, *(cell for name in names for cell in _cells(name, key, results[name]).values())])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    rows = (
+        [ROWS[key].title, *(cell for name in names for cell in _cells(name, key, results[name]).values())]
+        for key in keys
+    )
+    return table("Accuracy", ["", *headers], rows)
 
 
 def main() -> None:
@@ -142,10 +143,10 @@ def main() -> None:
         results[name] = {key: {} for key in ROWS} | (json.loads(record.read_text()) if record.exists() else {})
         for step in quantize, accuracy, speed:
             if step.__name__ in arguments.step:
-                print(f"{name}: {step.__name__}", file=sys.stderr)
+                note(f"{name}: {step.__name__}")
                 step(corpus, arguments.rows, results[name], arguments.threads)
                 record.write_text(json.dumps(results[name], indent=2))
-    print(table(results, arguments.models, arguments.rows))
+    print(report(results, arguments.models, arguments.rows))
 
 
 if __name__ == "__main__":

@@ -2,19 +2,16 @@
 
 import hashlib
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 import onnxruntime as ort
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import models
 import onnxruntime_ep_ascend as oea
+from models.tokens import token_ids
 
 from .results import note
 
@@ -71,23 +68,16 @@ def feeds_for(model: str, shape: str) -> dict:
 @cache
 def natural_feeds(model: str) -> dict:
     """Real text where the model takes text: on random tokens, activations have outliers that no user meets."""
-    entry = models.MODELS[model]
-    if entry.kind not in ("encoder", "decoder"):
+    if models.MODELS[model].kind not in ("encoder", "decoder"):
         return models.feeds(model)
-    tokenizer = Tokenizer.from_file(hf_hub_download(entry.repository, "tokenizer.json"))
-    tokens = tokenizer.compile().encode(_TEXT)
-    return models.token_feeds(model, np.array([tokens.ids[: sum(tokens.attention_mask)]], np.int64))
+    return models.token_feeds(model, token_ids(model, _TEXT)[None])
 
 
 def _made(folder: str, name: str, make: Callable[[Path], object]) -> Path:
     path = models.cache.folder() / folder / name
     if not path.exists():
         note(f"Preparing {path}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            make(Path(scratch, name))
-            Path(scratch, name).replace(path)
-    return path
+    return models.cache.built(path, make)
 
 
 @cache

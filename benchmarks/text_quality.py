@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 import onnxruntime as ort
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from models import catalog
+from models.tokens import token_ids
 
 WINDOW = 512  # tokens of context
 _CALIBRATION_SHARE = 0.1  # the end of the text, which is never scored
@@ -24,9 +23,6 @@ class Corpus:
     def __init__(self, name: str, text: str, tokens: int, sentences: int) -> None:
         self.name = name
         self.is_encoder = catalog.lookup(name).kind == "encoder"
-        tokenizer = Tokenizer.from_file(hf_hub_download(catalog.lookup(name).repository, "tokenizer.json"))
-        # tokenizers 1.0 encodes only once compiled, and transformers still pins the release before it.
-        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         split = int(len(text) * (1 - _CALIBRATION_SHARE))
         if self.is_encoder:
             self.scored = self._sentences(text[:split], sentences)
@@ -38,20 +34,18 @@ class Corpus:
             raise ValueError("the text is too short: give at least a few paragraphs")
         self.calibration = [catalog.token_feeds(name, ids[None]) for ids in held_out]
 
-    def _ids(self, text: str) -> NDArray[np.int64]:
-        encoding = self._tokenizer.encode(text)
-        return np.array(encoding.ids, np.int64)[np.array(encoding.attention_mask, bool)]
-
     def _sentences(self, text: str, count: int) -> list[NDArray[np.int64]]:
         parts = (part.strip() for part in re.split(r"(?<=[.!?])\s+|(?<=[\u3002\n])", text))
         found = [part for part in parts if len(part) >= 20]
         chosen = np.unique(np.linspace(0, len(found) - 1, min(count, len(found))).astype(int))
-        return [self._ids(found[index])[:_LONGEST_SENTENCE] for index in chosen]
+        return [token_ids(self.name, found[index])[:_LONGEST_SENTENCE] for index in chosen]
 
     def _windows(self, text: str, count: int, length: int) -> list[NDArray[np.int64]]:
         stride = max(len(text) // count, length)
         span = min(stride, length * _CHARACTERS_PER_TOKEN)
-        windows = [self._ids(text[start : start + span])[:length] for start in range(0, len(text), stride)[:count]]
+        windows = [
+            token_ids(self.name, text[start : start + span])[:length] for start in range(0, len(text), stride)[:count]
+        ]
         return [window for window in windows if len(window) > 1]
 
     def perplexity(self, session: ort.InferenceSession) -> float:

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from . import stock
@@ -19,13 +21,17 @@ def path(name: str, variant: str = "float") -> Path:
     lookup(name)
     if variant not in VARIANTS:
         raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
-    cached = folder() / f"{name}-{variant}.onnx"
+    return built(folder() / f"{name}-{variant}.onnx", partial(_build, name, variant))
+
+
+def built(cached: Path, build: Callable[[Path], object]) -> Path:
+    """The file, which `build` first writes if it is missing."""
     if not cached.exists():
         cached.parent.mkdir(parents=True, exist_ok=True)
         # An interrupted build must not leave a file that looks finished.
         with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
             unfinished = Path(scratch) / cached.name
-            _build(name, variant, unfinished)
+            build(unfinished)
             unfinished.replace(cached)
     return cached
 
