@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
-import onnxruntime as ort
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend import create_session, nodes, operands, placement, run
+from tests.sessions import options
 
 BF16, INT4 = ml_dtypes.bfloat16, ml_dtypes.int4
 E4M3, E5M2, FP4 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn
@@ -60,9 +60,7 @@ class Call:
         return nodes.make_model(self.nodes, inputs, self.outputs, constants)
 
     def session(self, device="npu", **settings):
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        return create_session(self.model(), options, device, **settings)
+        return create_session(self.model(), options(), device, **settings)
 
     def on_cpu(self):
         return run(self.session("cpu"), self.feeds)

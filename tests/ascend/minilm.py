@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
 import models
 import onnxruntime_ep_ascend as oea
 from tests.ascend.double import SOC_NAMES, Cann, build
+from tests.sessions import options
 
 COLUMNS = ["copies to device", "bytes to device", "copies to host", "bytes to host", "synchronizations", "allocations"]
 
@@ -24,12 +24,10 @@ class Measurement:
 
 
 def measure(cann, source, layers, tokens):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         fused = Path(folder, "fused.onnx")
         oea.fuse(source, fused, layers=layers)
-        npu, cpu = (oea.create_session(fused, options, device, strict=True) for device in ("npu", "cpu"))
+        npu, cpu = (oea.create_session(fused, options(), device, strict=True) for device in ("npu", "cpu"))
     ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     npu.run(None, feeds)

@@ -3,12 +3,12 @@
 from collections import Counter
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
 from onnxruntime_ep_ascend import create_session, nodes, placement, run
 from tests.ascend.simulation import simulated
 from tests.operators.products import MODES, draw_product
+from tests.sessions import options
 
 
 def check(rng, call):
@@ -21,9 +21,7 @@ def check(rng, call):
     feeds = {name: array for name, array in call.inputs.items() if name not in constants}
     node = nodes.make_node("QuantMatmulV5", {name: name for name in call.inputs}, ["out"], **call.attributes)
     model = nodes.make_model([node], {name: blurred(array) for name, array in feeds.items()}, ["out"], constants)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = create_session(model, options, "npu")
+    session = create_session(model, options(log_severity_level=3), "npu")
     (out,) = run(session, feeds)
     route = placement(session)[-1].route
     if route == "native" and "y_offset" in call.inputs:  # the chip keeps A8W4's sums in float16

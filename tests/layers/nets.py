@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
@@ -13,6 +12,7 @@ from onnxruntime_ep_ascend.layers import fuse_layers
 from onnxruntime_ep_ascend.rewrite.cleanup import clean_up, prepare
 from onnxruntime_ep_ascend.rewrite.files import load_model
 from onnxruntime_ep_ascend.rewrite.selection import select_nodes
+from tests.sessions import unoptimized
 
 OURS, MICROSOFT = "ascend.quant", "com.microsoft"
 PRODUCT = ["DynamicQuantV3", "QuantMatmulV5"]
@@ -116,10 +116,7 @@ def fused(proto, exclude=None):
 
 
 def run(proto, feeds):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return oea.create_session(proto, options, "cpu", fuse=False).run(None, feeds)
+    return oea.create_session(proto, unoptimized(), "cpu", fuse=False).run(None, feeds)
 
 
 def listing(graph):

@@ -1,10 +1,10 @@
 """Ways to run a call, and to compare what comes back."""
 
 import numpy as np
-import onnxruntime as ort
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend import _native, nodes
+from tests.sessions import options
 
 THREAD_COUNTS = (1, 2, 7)
 WEIGHT_INPUTS = ("x2", "x2_scale", "x2_zero_point", "x2_offset", "y_scale", "y_offset", "bias")
@@ -28,10 +28,9 @@ def run_operator(op_type, inputs, operands=(), threads=1, **attributes):
 
 
 def create_session(model, threads=1):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return oea.create_session(model, options, device="cpu")
+    settings = options(intra_op_num_threads=threads)
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return oea.create_session(model, settings, device="cpu")
 
 
 def run_graph(graph_nodes, feeds, constants, outputs, threads=1):

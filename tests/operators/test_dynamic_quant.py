@@ -10,6 +10,7 @@ from onnxruntime_ep_ascend import nodes
 from tests.operators import oracle
 from tests.operators.products import FLOATS, FP4, FP8
 from tests.operators.running import THREAD_COUNTS, assert_same_bits, run_graph
+from tests.sessions import options
 
 FORMATS = ("int8", "uint8", "int4", "int32", *FP8, *FP4, "hifloat8")
 QUANT_MODES = ("pertoken", "pertensor", "perchannel", "pergroup")
@@ -168,9 +169,7 @@ def test_the_uint8_form_is_dynamic_quantize_linear(isa, rng):
         [helper.make_tensor_value_info(name, type, None) for name, type in types.items()],
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    reference = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    reference = ort.InferenceSession(model.SerializeToString(), options(), providers=["CPUExecutionProvider"])
     for shape in [(), (77,), (40, 500), (2, 3, 19)]:
         for mean, spread in [(0, 1), (9, 1), (-9, 1), (0, 0), (1, 0)]:
             x = np.asarray(rng.normal(mean, spread, shape), np.float32)

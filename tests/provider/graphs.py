@@ -11,6 +11,7 @@ import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
+from tests.sessions import options
 
 RELEASE = tuple(map(int, ort.__version__.split(".")[:3]))
 FLOAT = TensorProto.FLOAT
@@ -97,13 +98,6 @@ def stock_int8_model(weight=WEIGHTS["w"]):
     # Seven bits, so that stock's AVX2 kernel does not saturate.
     constants = {"w": weight >> 1, "w_scale": np.full(n, 0.01, np.float32)}
     return model_of(nodes, {"x": (FLOAT, ["batch", k])}, {"y": (FLOAT, ["batch", n])}, constants, domain_version=0)
-
-
-def options(**settings):
-    made = ort.SessionOptions()
-    for name, value in {"intra_op_num_threads": 1, **settings}.items():
-        setattr(made, name, value)
-    return made
 
 
 def profiling(folder, **settings):

@@ -16,13 +16,13 @@ from tests.provider.graphs import (
     linear,
     linear_oracle,
     model_of,
-    options,
     ours,
     rows,
     session_of,
     standard,
     stock_int8_model,
 )
+from tests.sessions import options
 
 
 def quantizing(outputs=("codes", "y"), **attributes):

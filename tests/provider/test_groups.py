@@ -24,7 +24,6 @@ from tests.provider.graphs import (
     linear,
     linear_oracle,
     model_of,
-    options,
     ours,
     product,
     profiling,
@@ -33,6 +32,7 @@ from tests.provider.graphs import (
     session_of,
     standard,
 )
+from tests.sessions import options
 
 MATRIX = (FLOAT, ["batch", WIDTH])
 IN_BODIES = RELEASE >= (1, 24, 4)  # before that, nodes inside If and Loop run on the custom-op kernel

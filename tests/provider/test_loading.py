@@ -6,16 +6,8 @@ import pytest
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.provider import provider_devices
-from tests.provider.graphs import (
-    PROVIDER,
-    assert_close,
-    kernel_events,
-    linear_oracle,
-    options,
-    profiling,
-    rows,
-    run_python,
-)
+from tests.provider.graphs import PROVIDER, assert_close, kernel_events, linear_oracle, profiling, rows, run_python
+from tests.sessions import options
 
 PLUGIN_SESSION = """
 import sys, numpy as np, onnxruntime as ort, onnxruntime_ep_ascend as oea

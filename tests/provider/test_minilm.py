@@ -6,7 +6,8 @@ import onnxruntime as ort
 import pytest
 
 import onnxruntime_ep_ascend as oea
-from tests.provider.graphs import PROVIDER, kernel_events, options, profiling, session_of, stock_int8_model
+from tests.provider.graphs import PROVIDER, kernel_events, profiling, session_of, stock_int8_model
+from tests.sessions import options
 
 demo = pytest.importorskip("examples.demo", reason="the demo extra is not installed")
 

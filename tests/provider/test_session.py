@@ -22,7 +22,6 @@ from tests.provider.graphs import (
     linear,
     linear_oracle,
     model_of,
-    options,
     profiling,
     rows,
     run_python,
@@ -30,6 +29,7 @@ from tests.provider.graphs import (
     standard,
     stock_int8_model,
 )
+from tests.sessions import options
 
 WIDE = np.tile(WEIGHTS["w"], 8)  # large enough to be kept in a data file
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
+from tests.sessions import options, reference
 
 node = helper.make_node
 
@@ -39,18 +39,11 @@ def normed(weight, gain):
 
 
 def stock(source, feeds):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-    return ort.InferenceSession(content, options).run(None, feeds)[0]
+    return reference(source, feeds)[0]
 
 
 def ours(path, feeds):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    return oea.run(oea.create_session(path, options, device="cpu"), feeds)[0]
+    return oea.run(oea.create_session(path, options(), device="cpu"), feeds)[0]
 
 
 def error(actual, expected):

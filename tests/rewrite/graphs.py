@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
+from tests import sessions
 
 MICROSOFT = "com.microsoft"
 _numbers = itertools.count()
@@ -91,22 +91,8 @@ class Graph:
         return helper.make_model(self.graph(*outputs, dtype=dtype), opset_imports=imports, ir_version=10)
 
 
-def one_thread():
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return options
-
-
-def reference(model, feeds):
-    options = one_thread()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"]).run(None, feeds)
-
-
 def run(model, feeds):
-    return oea.create_session(model, one_thread(), device="cpu", fuse=False).run(None, feeds)
+    return oea.create_session(model, sessions.options(log_severity_level=3), device="cpu", fuse=False).run(None, feeds)
 
 
 def fuse(model, **options):
@@ -131,7 +117,7 @@ def check(g, *outputs, fused=1, expected=None, tolerance=2e-6, dtype=np.float32,
     model = g.model(*outputs, dtype=dtype)
     result, report = fuse(model, **options)
     assert len(report.fused) == fused, report.unfused
-    assert_close(run(result, g.feeds), expected or reference(model, g.feeds), tolerance)
+    assert_close(run(result, g.feeds), expected or sessions.reference(model, g.feeds), tolerance)
     return result, report
 
 

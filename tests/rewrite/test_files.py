@@ -10,7 +10,8 @@ import pytest
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.cli.main import main
 from onnxruntime_ep_ascend.rewrite import files
-from tests.rewrite.graphs import Graph, assert_close, reference, run, two_layers
+from tests.rewrite.graphs import Graph, assert_close, run, two_layers
+from tests.sessions import reference
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 22972370\n"
 GRAPH, MODEL = two_layers()

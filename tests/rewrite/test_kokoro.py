@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import onnxruntime_ep_ascend as oea
-from tests.rewrite.graphs import assert_close, operators, reference, run
+from tests.rewrite.graphs import assert_close, operators, run
+from tests.sessions import reference
 
 hub = pytest.importorskip("huggingface_hub")
 

@@ -9,7 +9,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import onnxruntime_ep_ascend as oea
-from tests.rewrite.graphs import Graph, assert_close, fuse, reference, run
+from tests.rewrite.graphs import Graph, assert_close, fuse, run
+from tests.sessions import reference
 
 # Static scales are powers of two and biases are coarse, so that every sum is exact in any order. A rounding that is
 # dropped or moved then shows as a whole step, and none can flip by chance.

@@ -8,7 +8,8 @@ import pytest
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.cli.main import main
-from tests.rewrite.graphs import Graph, assert_close, check, fuse, operators, reference, run, two_layers
+from tests.rewrite.graphs import Graph, assert_close, check, fuse, operators, run, two_layers
+from tests.sessions import reference
 
 
 @pytest.fixture

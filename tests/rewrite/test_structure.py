@@ -6,7 +6,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
-from tests.rewrite.graphs import Graph, assert_close, check, fuse, one_thread, operators, reference, run, two_layers
+from tests.rewrite.graphs import Graph, assert_close, check, fuse, operators, run, two_layers
+from tests.sessions import options, reference
 
 
 def large_initializers(model):
@@ -157,4 +158,7 @@ def test_an_import_of_our_domain_without_nodes_means_nothing():
 
 def test_a_session_fuses_in_memory():
     g, model = two_layers()
-    assert_close(oea.create_session(model, one_thread(), device="cpu").run(None, g.feeds), reference(model, g.feeds))
+    assert_close(
+        oea.create_session(model, options(log_severity_level=3), device="cpu").run(None, g.feeds),
+        reference(model, g.feeds),
+    )
