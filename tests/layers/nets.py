@@ -5,58 +5,46 @@ import itertools
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.layers import fuse_layers
 from onnxruntime_ep_ascend.rewrite.cleanup import clean_up, prepare
 from onnxruntime_ep_ascend.rewrite.files import load_model
 from onnxruntime_ep_ascend.rewrite.selection import select_nodes
+from tests.graphs import MICROSOFT, GraphWriter
 from tests.sessions import unoptimized
 
-OURS, MICROSOFT = "ascend.quant", "com.microsoft"
+OURS = "ascend.quant"
 PRODUCT = ["DynamicQuantV3", "QuantMatmulV5"]
 SIZES = {"batch": 2, "rows": 5, "keys": 7, "past": 3, "total": 8}
 LOWEST = float(np.finfo(np.float32).min)
+_serial = itertools.count()
 
 
-class Net:
+class Net(GraphWriter):
     """`net.Add(x, 1.0)` adds a node. Operands are names, arrays, floats (float32) or ints and their lists (int64)."""
 
     def __init__(self, opset=17):
-        self.opset = opset
-        self.random = np.random.default_rng(0)
-        self.nodes, self.inputs, self.initializers = [], [], []
-        self.feeds = {}
-        self._serial = itertools.count()
+        super().__init__(opset)
         self._quantized = {}
 
-    def __getattr__(self, op_type):
-        def add(*operands, domain="", outputs=1, name=None, **attributes):
-            inputs = [self.constant(operand) for operand in operands]
-            names = [f"{op_type}_{next(self._serial)}" for _ in range(outputs)]
-            self.nodes.append(helper.make_node(op_type, inputs, names, name or names[0], domain=domain, **attributes))
-            return names[0] if outputs == 1 else names
-
-        return add
+    def node(self, op_type, *inputs, name=None, **keywords):
+        return super().node(op_type, *inputs, name=name or f"{op_type}_{next(_serial)}", **keywords)
 
     def constant(self, content):
-        if content is None or isinstance(content, str):
-            return content or ""
-        name = f"constant_{next(self._serial)}"
-        array = np.asarray(content, np.float32 if isinstance(content, float) else None)
-        self.initializers.append(numpy_helper.from_array(array, name))
-        return name
-
-    def floats(self, *shape):
-        return self.random.standard_normal(shape).astype(np.float32)
+        if content is None:
+            return ""
+        return super().constant(np.asarray(content, np.float32 if isinstance(content, float) else None))
 
     def input(self, *shape, content=None):
-        name = f"input_{len(self.inputs)}"
-        self.feeds[name] = self.floats(*(SIZES.get(dim, dim) for dim in shape)) if content is None else content
-        dtype = helper.np_dtype_to_tensor_dtype(self.feeds[name].dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, dtype, shape))
-        return name
+        return super().input(
+            self.floats(*(SIZES.get(dim, dim) for dim in shape)) if content is None else content, shape
+        )
+
+    def rounded(self, x, scale, zero_point):
+        """Unlike in `qdq`, each of the two nodes has constants of its own."""
+        return self.DequantizeLinear(self.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
     def weight(self, k, n):
         scale = self.random.uniform(0.5, 1, n) / 64 / np.sqrt(k)
@@ -88,16 +76,13 @@ class Net:
         """A Reshape to numbers and lengths, as exporters compute them."""
         return self.Reshape(x, self.Concat(*([dim] if isinstance(dim, int) else dim for dim in dims), axis=0))
 
-    def rounded(self, x, scale, zero_point):
-        return self.DequantizeLinear(self.QuantizeLinear(x, scale, zero_point), scale, zero_point)
-
     def body(self, build, inputs=()):
         """A subgraph of the nodes that `build` adds."""
         start = len(self.nodes)
         outputs = [helper.make_empty_tensor_value_info(name) for name in build()]
         nodes, self.nodes[start:] = self.nodes[start:], []
         self._quantized.clear()
-        return helper.make_graph(nodes, f"body_{next(self._serial)}", inputs, outputs)
+        return helper.make_graph(nodes, f"body_{next(_serial)}", inputs, outputs)
 
     def model(self, *outputs):
         infos = [helper.make_empty_tensor_value_info(name) for name in outputs]

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from tests.layers.nets import MICROSOFT, PRODUCT, Net, operators
+from tests.graphs import MICROSOFT
+from tests.layers.nets import PRODUCT, Net, operators
 
 
 def erf_gate(net, x, root=2**0.5):

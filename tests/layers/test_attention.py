@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from tests.graphs import MICROSOFT
 from tests.layers.attentions import (
     HEADS,
     SIZE,
@@ -14,7 +15,7 @@ from tests.layers.attentions import (
     rotate,
     split_heads,
 )
-from tests.layers.nets import LOWEST, MICROSOFT, PRODUCT, Net, attributes_of, checked, listing, operators
+from tests.layers.nets import LOWEST, PRODUCT, Net, attributes_of, checked, listing, operators
 
 PACKED = [*PRODUCT, "Attention"]
 

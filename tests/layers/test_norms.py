@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.layers.nets import MICROSOFT, PRODUCT, Net, attributes_of, checked, listing, operators
+from tests.graphs import MICROSOFT
+from tests.layers.nets import PRODUCT, Net, attributes_of, checked, listing, operators
 
 DIVISIONS = {
     "div": lambda net, x, variance: net.Div(x, net.Sqrt(variance)),

@@ -5,6 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnxruntime_ep_ascend as oea
+from tests.graphs import onnx_type
 from tests.sessions import options, reference
 
 node = helper.make_node
@@ -15,7 +16,7 @@ def normal(*shape, seed=0, scale=1.0):
 
 
 def declare(name, shape=None, dtype=np.float32):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(name, onnx_type(dtype), shape)
 
 
 def model(nodes, inputs, constants, outputs=("y",), dtype=np.float32, opset=17):
@@ -54,11 +55,6 @@ def error(actual, expected):
 
 def nodes_of(path, op_type):
     return [found for found in onnx.load(path).graph.node if found.op_type == op_type]
-
-
-def attributes(found):
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in found.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def stored(path):

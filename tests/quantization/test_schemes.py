@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import onnxruntime_ep_ascend as oea
-from tests.quantization.graphs import attributes, error, linear, nodes_of, normal, ours, stock, stored
+from tests.graphs import attributes
+from tests.quantization.graphs import error, linear, nodes_of, normal, ours, stock, stored
 
 # What each format's step gives on normal values, with both operands rounded.
 SCHEMES = {

@@ -5,7 +5,8 @@ import pytest
 import onnxruntime_ep_ascend as oea
 from tests.ascend.conftest import cann_folder  # noqa: F401
 from tests.ascend.simulation import simulated
-from tests.quantization.graphs import attributes, error, linear, nodes_of, normal, ours, stored
+from tests.graphs import attributes
+from tests.quantization.graphs import error, linear, nodes_of, normal, ours, stored
 
 K, N = 512, 64
 W, BIAS, X = normal(K, N), normal(N), normal(2, 20, K)

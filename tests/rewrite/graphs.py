@@ -1,57 +1,20 @@
 """Builds small quantized graphs, and judges a rewrite against ONNX Runtime with its optimizations off."""
 
-import itertools
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import onnxruntime_ep_ascend as oea
 from tests import sessions
-
-MICROSOFT = "com.microsoft"
-_numbers = itertools.count()
+from tests.graphs import GraphWriter, onnx_type
 
 
-def onnx_type(dtype):
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-class Graph:
-    """`g.Add(x, array)` adds a node and gives its output's name. NumPy values become initializers."""
-
-    def __init__(self, opset=21, seed=0):
-        self.opset, self.random = opset, np.random.default_rng(seed)
-        self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
-
-    def __getattr__(self, op_type):
-        return lambda *inputs, **attributes: self.node(op_type, *inputs, **attributes)
-
-    def node(self, op_type, *inputs, outputs=1, **attributes):
-        names = [f"v{next(_numbers)}" for _ in range(outputs)]
-        inputs = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        self.nodes.append(helper.make_node(op_type, inputs, names, **attributes))
-        return names[0] if outputs == 1 else names
-
-    def constant(self, array, overridable=False):
-        name = f"c{next(_numbers)}"
-        self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
-        if overridable:
-            self.inputs.append(helper.make_tensor_value_info(name, onnx_type(array.dtype), array.shape))
-        return name
-
-    def input(self, array, shape="as fed"):
-        name = f"x{len(self.feeds)}"
-        self.feeds[name] = np.asarray(array)
-        shape = array.shape if shape == "as fed" else shape
-        self.inputs.append(helper.make_tensor_value_info(name, onnx_type(array.dtype), shape))
-        return name
-
-    def floats(self, *shape, dtype=np.float32):
-        return self.random.standard_normal(shape).astype(dtype)
+class Graph(GraphWriter):
+    """With the spellings of quantized operands."""
 
     def codes(self, *shape, dtype=np.int8):
         bits = 4 if "4" in np.dtype(dtype).name else 8
@@ -60,11 +23,6 @@ class Graph:
 
     def scales(self, *shape, dtype=np.float32):
         return self.random.uniform(0.002, 0.02, shape).astype(dtype)
-
-    def qdq(self, x, scale, zero_point, **attributes):
-        scale, zero_point = self.constant(scale), self.constant(zero_point)
-        codes = self.QuantizeLinear(x, scale, zero_point, **attributes)
-        return self.DequantizeLinear(codes, scale, zero_point, **attributes)
 
     def activation(self, x):
         return self.qdq(x, np.float32(0.03), np.int8(-5))

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.rewrite.graphs import MICROSOFT, Graph, check, operators
+from tests.graphs import MICROSOFT
+from tests.rewrite.graphs import Graph, check, operators
 
 FLOAT, INT8 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT8
 

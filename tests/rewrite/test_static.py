@@ -9,7 +9,8 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.rewrite.graphs import MICROSOFT, Graph, check, fuse, operators
+from tests.graphs import MICROSOFT
+from tests.rewrite.graphs import Graph, check, fuse, operators
 
 FP8 = ml_dtypes.float8_e4m3fn
 
