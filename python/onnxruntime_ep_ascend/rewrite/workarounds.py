@@ -100,7 +100,9 @@ def _hide_dequantize(builder: Builder, reader: ir.Node, code_types: Collection[i
     if source is None or not is_dequantize(source) or is_excluded(source):
         return
     codes, scale = required_input(source, 0), required_input(source, 1)
-    if codes.dtype in code_types and scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
+    if codes.dtype is None or codes.dtype not in code_types:
+        return
+    if scale.dtype == ir.DataType.FLOAT and has_one_element(scale):
         with builder.at(reader):
             zero_point = optional_input(source, 2) or builder.zero_point(codes.dtype)
             shape = [] if rank_of(codes) == 0 else [1]

@@ -41,8 +41,9 @@ def _embedding(node: ir.Node, operands: Operands) -> list[Fact]:
 def _projecting_attention(node: ir.Node, operands: Operands) -> Fact:
     x, weight = operands[:2]
     columns = weight.dims[-1] if weight.dims else None
-    widths = node.attributes.get_ints("qkv_hidden_sizes") or [columns and quotient(columns, 3)]
-    return _with_last_dim(x, widths[-1], operands[2].dtype if node.op_type == "QAttention" else None)
+    widths = node.attributes.get_ints("qkv_hidden_sizes")
+    width = widths[-1] if widths else columns and quotient(columns, 3)
+    return _with_last_dim(x, width, operands[2].dtype if node.op_type == "QAttention" else None)
 
 
 @RULES.add("ms:GroupQueryAttention")
