@@ -4,12 +4,6 @@ import models
 
 
 @pytest.fixture(scope="session")
-def cann_folder(tmp_path_factory):
-    """Where the double's libraries are built."""
-    return tmp_path_factory.mktemp("cann")
-
-
-@pytest.fixture(scope="session")
 def minilm_path():
     try:
         return models.path("minilm", "hub-int8")

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_ascend as oea
-from tests.ascend.conftest import cann_folder  # noqa: F401
 from tests.ascend.simulation import simulated
 from tests.graphs import attributes
 from tests.quantization.graphs import error, linear, nodes_of, normal, ours, stored
