@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from onnxruntime_ep_ascend.layers.facts import Facts
+from onnxruntime_ep_ascend.rewrite.files import load_model
 from tests.layers.nets import MICROSOFT, PRODUCT, Net, operators
 
 
@@ -14,6 +16,12 @@ def embedding(net):
     tables = words, positions, None, gamma, beta, None
     scales, zero_points = ([number, number, None, number, number] for number in (0.01, np.uint8(128)))
     return net.QEmbedLayerNormalization(tokens, None, *tables, *scales, *zero_points, domain=MICROSOFT, outputs=2)[0]
+
+
+def packed_embedding(net):
+    tokens = net.input("batch", "rows", content=net.random.integers(0, 9, (2, 5)))
+    table = net.random.integers(0, 256, (9, 8), np.uint8)
+    return net.GatherBlockQuantized(table, tokens, net.floats(9, 1), block_size=16, domain=MICROSOFT)
 
 
 def attention(net):
@@ -47,6 +55,7 @@ def packed_group_query_attention(net):
     "source",
     [
         embedding,
+        packed_embedding,
         attention,
         attention_with_narrow_values,
         quantized_attention,
@@ -59,3 +68,14 @@ def test_shapes_carry_on_through(source):
     x = source(net)
     norm = net.SkipLayerNormalization(x, net.linear(x, 16), net.floats(16), net.floats(16), domain=MICROSOFT)
     assert operators(net, norm)[-4:] == [*PRODUCT, "add", "Normalize"]
+
+
+@pytest.mark.parametrize("op_type", ["MatMulInteger", "QLinearMatMul"])
+def test_an_integer_product_that_stays_keeps_the_sizes_of_its_operands(op_type):
+    """Else only a second `fuse`, which reads simpler shapes, would learn them, and would change the file."""
+    net = Net()
+    left, right = (net.input("batch", *dims, content=np.zeros((2, *dims), np.uint8)) for dims in [(3, 4), (4, 5)])
+    grid = (0.1, np.uint8(0)) if op_type == "QLinearMatMul" else ()
+    model = load_model(net.model(getattr(net, op_type)(left, *grid, right, *grid, *grid)))
+    facts = Facts(model)
+    assert facts.dims(model.graph.outputs[0]) == (facts.dims(model.graph.inputs[0])[0], 3, 5)

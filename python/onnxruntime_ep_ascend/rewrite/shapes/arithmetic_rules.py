@@ -81,6 +81,16 @@ def _matmul(node: ir.Node, operands: Operands) -> Fact:
     return Fact(operands[0].dtype, product_dims(left, right))
 
 
+@RULES.add("MatMulInteger")
+def _integer_matmul(_: ir.Node, operands: Operands) -> Fact:
+    return Fact(ir.DataType.INT32, product_dims(operands[0].dims, operands[1].dims))
+
+
+@RULES.add("QLinearMatMul")
+def _quantized_matmul(_: ir.Node, operands: Operands) -> Fact:
+    return Fact(operands[7].dtype, product_dims(operands[0].dims, operands[3].dims))
+
+
 @RULES.add("Attention")
 def _standard_attention(_: ir.Node, operands: Operands) -> Fact:
     query, key, value = operands[:3]

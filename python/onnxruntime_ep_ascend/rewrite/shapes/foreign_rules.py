@@ -90,11 +90,15 @@ def _quantized_arithmetic(_: ir.Node, operands: Operands) -> Fact:
 
 
 @RULES.add("ms:GatherBlockQuantized")
-def _gather_blocks(_: ir.Node, operands: Operands) -> Fact:
+def _gather_blocks(node: ir.Node, operands: Operands) -> Fact:
     table, indices, scales = operands[:3]
     if table.dims is None or indices.dims is None:
         return Fact(scales.dtype)
-    return Fact(scales.dtype, (None,) * (len(table.dims) + len(indices.dims) - 1))
+    dims = list(table.dims)
+    if table.dtype == ir.DataType.UINT8:  # narrower codes are packed along the last axis
+        dims[-1] = count_of((dims[-1], 8 // node.attributes.get_int("bits", 4)))
+    axis = range(len(dims))[node.attributes.get_int("gather_axis", 0)]
+    return Fact(scales.dtype, (*dims[:axis], *indices.dims, *dims[axis + 1 :]))
 
 
 @RULES.add("trt:TRT_MXFP8DynamicQuantize trt:TRT_MXFP8DequantizeLinear")

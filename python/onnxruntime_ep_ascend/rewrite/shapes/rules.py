@@ -14,6 +14,6 @@ def output_facts(node: ir.Node, operands: Operands) -> list[Fact]:
     rule = _RULES.get(kind_of(node))
     try:
         found = [] if rule is None else rule(node, operands)
-    except (LookupError, TypeError, ValueError):  # a malformed node is for the runtime to report
+    except (ArithmeticError, LookupError, TypeError, ValueError):  # a malformed node is for the runtime to report
         return []
     return [found] if isinstance(found, Fact) else found
