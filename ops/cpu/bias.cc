@@ -4,11 +4,27 @@
 
 namespace oea::cpu {
 
+namespace {
+
+// Quantizers saturate the bias of a channel with a tiny scale, which leaves the sum no room in int32.
+bool joins_integer_sums(const MatmulDescriptor& product, const Plan& plan, const Tensor& bias) {
+  if (bias.type != Type::int32 || plan.segmented) return false;
+  if (product.out.type == Type::int32) return true;
+  const int64_t room = INT32_MAX - plan.k * (INT32_MAX / longest_exact_k(product));
+  uint32_t magnitudes = 0;  // at least the largest, and less than twice that
+  for (const int32_t *value = bias.as<int32_t>(), *end = value + bias.shape.count(); value != end; ++value) {
+    magnitudes |= *value ^ (*value >> 31);
+  }
+  return magnitudes < room;
+}
+
+}  // namespace
+
 Bias::Bias(const MatmulDescriptor& product, const Plan& plan, Inputs inputs, const Kernels& kernels, Arena& arena) {
   const Grid& grid = product.bias;
   if (!grid) return;
   const int64_t n = plan.n, batches = grid.batch_stride ? product.batch.count() : 1;
-  const bool whole = grid.type == Type::int32 && !plan.segmented, repeated = grid.line_stride == 0 && n > 1;
+  const bool whole = joins_integer_sums(product, plan, inputs[grid.input]), repeated = grid.line_stride == 0 && n > 1;
   const GridReader reader(grid, inputs, 0);
   const void* values = inputs[grid.input].data;
   batch_stride = grid.batch_stride;

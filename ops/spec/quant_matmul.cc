@@ -66,8 +66,16 @@ class Resolver {
  private:
   bool integer_codes() const { return is_integer(d_.x1.format); }
 
-  // The vendor reads an empty y_offset as none, and one of unknown size may still be empty.
-  bool has_y_offset() const { return in_[Slot::kYOffset] && in_[Slot::kYOffset].shape.count() > 0; }
+  // The vendor reads an empty y_offset as none. One of unknown size counts only where the call could take it.
+  bool has_y_offset() const {
+    const Tensor& offset = in_[Slot::kYOffset];
+    if (!offset || offset.shape.known()) return offset && offset.shape.count() > 0;
+    return is_a8w4() && !in_[Slot::kX1Offset] && !in_[Slot::kX2ZeroPoint] && !has_row_groups() &&
+           in_[Slot::kBias].type != Type::int32;
+  }
+
+  bool is_a8w4() const { return d_.x1.format == Type::int8 && d_.x2.format == Type::int4 && !is_integer(op_.out_type); }
+  bool has_row_groups() const { return d_.x1.scale.grouped() && d_.x1.scale.group_stride != kUnknown; }
 
   Type format_of(Slot slot) const {
     const Type type = in_[slot].type;
@@ -277,12 +285,12 @@ class Resolver {
   }
 
   void read_y_offset() {
-    if (d_.x1.format != Type::int8 || d_.x2.format != Type::int4 || is_integer(op_.out_type)) {
+    if (!is_a8w4()) {
       refuse<TypeRefusal>("y_offset is given with ", d_.x1.format, " x ", d_.x2.format, " and out_type ", op_.out_type,
                           "; it needs int8 x int4 and a float output");
     }
     forbid({Slot::kX1Offset, Slot::kX2ZeroPoint}, "y_offset (A8W4)");
-    if (d_.x1.scale.grouped() && d_.x1.scale.group_stride != kUnknown) {
+    if (has_row_groups()) {
       refuse("x1_scale has shape ", in_[Slot::kX1Scale].shape, "; with y_offset expected no groups along k");
     }
     d_.y_offset = column_grid(Slot::kYOffset);

@@ -152,6 +152,13 @@ def test_the_longest_exact_sum_is_exact(isa):
     np.testing.assert_array_equal(out, 128 * 128 * k)
 
 
+def test_a_saturated_int32_bias_does_not_wrap_a_float_result(isa):
+    a, b = np.full((2, 64), 100, np.int8), np.tile(np.int8([100, -100, 1]), (64, 1))
+    bias = np.int32([2**31 - 1, -(2**31), 7])
+    out = oea.quant_matmul(a, b, x2_scale=np.float32([2.0**-20]), bias=bias)
+    np.testing.assert_allclose(out, (a.astype(np.int64) @ b + bias) / 2**20, rtol=2**-22)
+
+
 @pytest.mark.parametrize("mode", ["K-C", "zero points", "FP8", "K-G", "groups on both sides", "G-B FP8", "MX FP4"])
 def test_a_row_gives_the_same_bits_in_any_batch(mode, isa, rng):
     for _ in range(3):
