@@ -79,6 +79,36 @@ def test_loop(typed):
     check(g, g.Loop(np.int64(3), np.bool_(True), g.input(g.floats(5, 16)), body=graph))
 
 
+def tied_decoder(g, table, grid, tokens):
+    """`quantize_dynamic` leaves the output projection of a tied embedding weight-only."""
+    hidden = g.dynamic_product(g.DequantizeLinear(g.Gather(table, tokens), *grid), 64, 64)
+    return g.MatMul(hidden, g.DequantizeLinear(g.Transpose(table), *grid))
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_tied_output_projection_stays_in_float(merged):
+    g = Graph(opset=13)
+    table, tokens = g.constant(g.codes(96, 64, dtype=np.uint8)), g.input(np.int64([[3, 95, 7]]))
+    grid = g.constant(np.float32(2**-7)), g.constant(np.uint8(127))
+    if merged:
+        bodies = {name: Graph() for name in ("then_branch", "else_branch")}
+        branches = {name: body.graph(tied_decoder(body, table, grid, tokens)) for name, body in bodies.items()}
+        fused, _ = check(g, g.If(g.input(np.bool_(True)), **branches), fused=2)
+    else:
+        fused, _ = check(g, tied_decoder(g, table, grid, tokens))
+    assert sum(np.prod(tensor.dims) == 96 * 64 for tensor in fused.graph.initializer) == 1
+
+
+def test_a_weight_only_product_on_an_outer_weight_loads():
+    g, body, other = Graph(), Graph(), Graph()
+    x, weight = (
+        g.dynamic_product(g.input(g.floats(5, 16)), 16, 64),
+        (g.constant(g.codes(64, 32)), g.constant(g.scales(32))),
+    )
+    branches = [part.graph(part.MatMul(x, part.DequantizeLinear(*weight, axis=1))) for part in (body, other)]
+    check(g, g.If(g.input(np.bool_(True)), then_branch=branches[0], else_branch=branches[1]))
+
+
 def test_local_functions():
     inner, g = Graph(), Graph()
     scale = inner.Constant(value=numpy_helper.from_array(np.float32(0.03)))

@@ -23,6 +23,7 @@ from .graphs import (
 )
 from .kinds import is_dequantize
 from .operands import Side, sides_of, swaps_last_axes
+from .products import is_weight, stored_source
 from .selection import is_excluded
 
 _MOVERS = "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"  # it copies a DQ's grid across these
@@ -35,6 +36,8 @@ def avoid_optimizer_faults(model: ir.Model, rewritten: bool) -> bool:
     for node in filterfalse(is_excluded, nodes):
         if is_op(node, "MatMul", "Gemm"):
             _keep_product_in_float(builder, node)
+            if rewritten:
+                _keep_activation_unquantized(builder, node)
         elif rewritten and is_op(node, "Relu"):
             _keep_relu_before_fp8(builder, node)
         elif rewritten and is_op(node, "Softmax"):
@@ -70,6 +73,33 @@ def _scaled_axis(value: ir.Value | None, side: Side) -> Literal["none", "line", 
     if has_one_element(scale):
         return "none"
     return "line" if attribute(node, "axis", 1) in (side.line_axis, side.line_axis + (rank_of(codes) or 0)) else "other"
+
+
+def _keep_activation_unquantized(builder: Builder, product: ir.Node) -> None:
+    """A weight-only product becomes MatMulNBits, which quantizes the activation and cannot read an outer graph.
+
+    It spares one whose scale is shared, as a tied embedding's is, but only until we fuse the scale's other reader.
+    """
+    reader, slot = product, 1
+    while (source := required_input(reader, slot).producer()) and swaps_last_axes(source):
+        reader, slot = source, 0
+    activation = required_input(product, 0).producer()
+    if not source or not is_dequantize(source) or (activation and is_dequantize(activation)):
+        return
+    stored = stored_source(source.outputs[0])
+    if stored is None or not is_weight(stored):
+        return
+    outer = any(value is not None and value.graph is not product.graph for value in source.inputs)
+    codes, scale, zero_point = required_input(source, 0), required_input(source, 1), optional_input(source, 2)
+    simple = codes.dtype in BYTE_TYPES and scale.dtype == ir.DataType.FLOAT and has_one_element(scale)
+    with builder.at(reader):
+        if simple and (outer or len(stored.uses()) > 1):  # it computes this once, when it loads the model
+            numbers = builder.cast(codes, ir.DataType.FLOAT)
+            if zero_point is not None:
+                numbers = builder.op("Sub", numbers, builder.cast(zero_point, ir.DataType.FLOAT))
+            reader.replace_input_with(slot, builder.op("Mul", numbers, scale))
+        elif outer:
+            reader.replace_input_with(slot, builder.op("Sum", source.outputs[0]))
 
 
 def _keep_relu_before_fp8(builder: Builder, relu: ir.Node) -> None:
