@@ -61,6 +61,20 @@ def test_a_fault_behind_a_magnified_rounding_still_fails():
     assert [layer.value for layer in report.layers if layer.own_error > 0.01] == ["y"]
 
 
+@pytest.mark.parametrize(("cached", "passed"), [([True], True), ([False], False), ([True, False], False)])
+def test_the_branch_that_the_samples_take_is_traced(cached, passed):
+    body = """y = If(cached) <
+        then_branch = a () => (float[2] whole) <float c = {{{}}}> {{ near = Mul(x, c)  whole = Floor(near) }},
+        else_branch = b () => (float[2] other) {{ other = {}(x) }}>"""
+    first, second = (
+        one_line("(float[2] x, bool[1] cached) => (float[2] y)", body.format(*parts))
+        for parts in [(1, "Abs"), (0.9999999, "Neg")]
+    )
+    report = oea.compare(first, second, [{"x": [1, 1], "cached": [choice]} for choice in cached])
+    assert report.layers and report.passed == passed
+    assert ("near" in [layer.value for layer in report.layers]) == passed
+
+
 def test_a_fault_that_tracing_hides_still_fails(monkeypatch):
     """A value that is an output joins no fusion, so a faulty fusion shows only in the run without the layers."""
 

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from ..differences import difference
 from ..feeds import Array, Feeds
-from ..rewrite.cleanup import prepare
-from ..rewrite.graphs import subgraphs
+from ..rewrite.cleanup import prepare, remove_dead_nodes
+from ..rewrite.graphs import attribute, is_op, replace_value, required_input, subgraphs
 from .sides import Side
 
 _CUT = "/reference"
@@ -29,6 +29,8 @@ class Layer:
 def trace(first: Side, second: Side, samples: Sequence[Feeds]) -> list[Layer]:
     """Error that has entered spreads, and each later quantization magnifies it. So the second model is also run cut
     apart: every value that it shares with the first is replaced by the first one's, and each piece errs alone."""
+    for side in first, second:
+        _inline_taken_branches(side.model, samples)
     theirs, ours = _activations(first.model), _activations(second.model)
     shared = [name for name in ours if name in theirs]
     for side, values in [(first, theirs), (second, ours)]:
@@ -49,6 +51,28 @@ def trace(first: Side, second: Side, samples: Sequence[Feeds]) -> list[Layer]:
         _keep_worst(own, want, run_cut(sample, {name + _CUT: want[name] for name in shared}), shared)
     makers = {name: ours[name].producer() for name in shared}
     return [Layer(name, node.name or "", node.op_type, own[name], total[name]) for name, node in makers.items() if node]
+
+
+def _inline_taken_branches(model: ir.Model, samples: Sequence[Feeds]) -> None:
+    """A merged decoder is one If on an input. The branch that all samples take is traced like the main graph."""
+    graph = model.graph
+    for node in [node for node in graph if is_op(node, "If")]:
+        name = required_input(node, 0).name or ""
+        if not all(name in sample for sample in samples):
+            continue
+        taken = {"then_branch" if sample[name].all() else "else_branch" for sample in samples}
+        if len(taken) > 1:
+            continue
+        body = attribute(node, taken.pop())
+        nodes, results = list(body), [ir.node("Identity", [value]) for value in body.outputs]
+        body.outputs.clear()
+        body.remove(nodes)
+        for value in list(body.initializers):
+            graph.initializers.add(body.initializers.pop(value))
+        graph.insert_before(node, [*nodes, *results])
+        for old, result in zip(node.outputs, results, strict=True):
+            replace_value(old, result.outputs[0])
+    remove_dead_nodes(model)
 
 
 def _outline(array: Array) -> tuple[object, ...]:
