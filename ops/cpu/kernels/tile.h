@@ -20,20 +20,22 @@ OEA_INLINE Cursor start_of(const Tile& tile, int vector = 0) {
 template <class Weights>
 constexpr int kRowStepBytes = 4 * Weights::kLines * Weights::kParts;
 
-template <class Weights, bool kFetch, int kRows>
+template <class Weights>
+constexpr int kCacheLines = (least(2 * kLineBytes, Weights::kStepBytes) + 63) / 64;
+
+// A tile that goes along k in kTrips trips does that share of its prefetching in each.
+template <class Weights, int kTrips, int kRows>
 OEA_INLINE void advance(Cursor& at) {
-  // A tall tile shares the fetching of the next panel with the other tiles of its column.
-  constexpr int kCacheLines = (least(2 * kLineBytes, Weights::kStepBytes) + 63) / 64;
-  constexpr int kFetches = kRows > kTallestLoneTile ? (kCacheLines + 1) / 2 : kCacheLines;
-  OEA_UNROLL for (int i = 0; i < (kFetch ? kFetches : 0); ++i) {
+  constexpr int kLines = kCacheLines<Weights> / kTrips, kEvery = kRows > kTallestLoneTile && kLines > 1 ? 2 : 1;
+  OEA_UNROLL for (int line = 0; line < kLines; line += kEvery) {
     __builtin_prefetch(at.prefetch, 0, kRows == 1 ? 3 : 2);  // a single row fetches just ahead, into L1
-    at.prefetch += at.prefetch_bytes * (kCacheLines / kFetches);
+    at.prefetch += kEvery * at.prefetch_bytes;
   }
   at.rows += kRowStepBytes<Weights>;
   at.weights += Weights::kStepBytes;
 }
 
-template <class Weights, bool kFetch, int kRows, int kVectors>
+template <class Weights, int kTrips, int kRows, int kVectors>
 OEA_INLINE void accumulate(typename Weights::Sum (&sums)[kRows][kVectors], Cursor& at, int64_t steps,
                            const Tile& tile) {
   const auto row_word = [&](int row, int word)
@@ -61,13 +63,13 @@ OEA_INLINE void accumulate(typename Weights::Sum (&sums)[kRows][kVectors], Curso
         }
       }
     }
-    advance<Weights, kFetch, kRows>(at);
+    advance<Weights, kTrips, kRows>(at);
   } while (--steps);
 }
 
 #ifdef OEA_I8MM
 // The matrix instruction takes a whole step of two rows and two columns, so its sums are sorted back at the end.
-template <class Weights, bool kFetch, int kRows, int kVectors>
+template <class Weights, int kTrips, int kRows, int kVectors>
 OEA_INLINE void accumulate_squares(Ints (&sums)[kRows][kVectors], Cursor& at, int64_t steps, const Tile& tile) {
   using Doubles = uint64_t __attribute__((vector_size(16)));
   constexpr int kPairs = (kRows + 1) / 2;
@@ -85,7 +87,7 @@ OEA_INLINE void accumulate_squares(Ints (&sums)[kRows][kVectors], Cursor& at, in
         squares[p][v][1] = multiply_squares(squares[p][v][1], rows[p], shuffle<Zip<1>>(near, far));
       }
     }
-    advance<Weights, kFetch, kRows>(at);
+    advance<Weights, kTrips, kRows>(at);
   } while (--steps);
   OEA_UNROLL for (int r = 0; r < kRows; ++r) {
     OEA_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -97,22 +99,22 @@ OEA_INLINE void accumulate_squares(Ints (&sums)[kRows][kVectors], Cursor& at, in
 }
 #endif
 
-template <class Weights, bool kFetch, int kRows, int kVectors>
+template <class Weights, int kTrips, int kRows, int kVectors>
 OEA_INLINE void multiply(typename Weights::Sum (&sums)[kRows][kVectors], Cursor& at, int64_t steps, const Tile& tile) {
 #ifdef OEA_I8MM
   if constexpr (Weights::kRowType == Type::int8 && kRows > 1)
-    return accumulate_squares<Weights, kFetch>(sums, at, steps, tile);
+    return accumulate_squares<Weights, kTrips>(sums, at, steps, tile);
 #elif defined(OEA_NO_BYTE_DOT)
   if constexpr (std::is_base_of_v<NibbleDot, Weights>) {
     for (; steps > 0; steps -= Weights::kStepsBeforeWidening) {
       Ints pairs[kRows][kVectors] = {};
-      accumulate<Weights, kFetch>(pairs, at, least(steps, Weights::kStepsBeforeWidening), tile);
+      accumulate<Weights, kTrips>(pairs, at, least(steps, Weights::kStepsBeforeWidening), tile);
       each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA { sums[r][v] = Weights::widen(sums[r][v], pairs[r][v]); });
     }
     return;
   }
 #endif
-  accumulate<Weights, kFetch>(sums, at, steps, tile);
+  accumulate<Weights, kTrips>(sums, at, steps, tile);
 }
 
 template <class Weights, int kRows, int kVectors>
@@ -120,14 +122,14 @@ void run_whole(const Tile& given) {
   const Tile tile = given;  // a copy, which no store can change
   typename Weights::Sum sums[kRows][kVectors] = {};
   Cursor at = start_of(tile);
-  multiply<Weights, true>(sums, at, tile.steps, tile);
+  multiply<Weights, 1>(sums, at, tile.steps, tile);
   each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
     store(static_cast<float*>(tile.sums) + r * tile.sums_stride + v * kLanes, sums[r][v]);
   });
 }
 
 // The tile's vectors from kFirst on. Their totals wait in L1 where the registers cannot hold them beside the sums.
-template <class Weights, int kRows, int kVectors, int kFirst = 0>
+template <class Weights, int kRows, int kVectors, int kTrips = 1, int kFirst = 0>
 __attribute__((noinline)) void run_group_columns(const Tile& tile) {
   using Sum = typename Weights::Sum;
   constexpr bool kInRegisters = 2 * kRows * kVectors + kVectors + 2 <= kRegisters;
@@ -138,6 +140,10 @@ __attribute__((noinline)) void run_group_columns(const Tile& tile) {
   };
   if constexpr (!kInRegisters) store_totals();
   Cursor at = start_of(tile, kFirst);
+  if constexpr (kFirst > 0) {
+    const int64_t steps = (tile.groups - 1) * tile.group_steps + tile.steps;
+    at.prefetch += steps * (kCacheLines<Weights> / kTrips) * at.prefetch_bytes;
+  }
   const int64_t end = tile.groups * kPanel;
   for (int64_t column = kFirst * kLanes; column < end; column += kPanel) {
     const uint8_t* const headers = at.rows;
@@ -155,7 +161,7 @@ __attribute__((noinline)) void run_group_columns(const Tile& tile) {
         });
       }
     }
-    multiply<Weights, kFirst == 0>(sums, at, column + kPanel < end ? tile.group_steps : tile.steps, tile);
+    multiply<Weights, kTrips>(sums, at, column + kPanel < end ? tile.group_steps : tile.steps, tile);
 
     // The scales meet first: in MX either alone may carry the sum out of range.
     const auto add_scaled = [&](auto scale_of) OEA_LAMBDA {
@@ -183,8 +189,8 @@ template <class Weights, int kRows, int kVectors>
 void run_groups(const Tile& tile) {
   // Two narrow halves with their totals in registers beat one tall and wide tile.
   if constexpr (kRegisters == 32 && kRows > 4 && kVectors > 2) {
-    run_group_columns<Weights, kRows, 2>(tile);
-    run_group_columns<Weights, kRows, kVectors - 2, 2>(tile);
+    run_group_columns<Weights, kRows, 2, 2>(tile);
+    run_group_columns<Weights, kRows, kVectors - 2, 2, 2>(tile);
   } else {
     run_group_columns<Weights, kRows, kVectors>(tile);
   }
