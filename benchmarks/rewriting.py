@@ -4,7 +4,6 @@ The parts are `models`, `scaling` and `memory`. The last writes 4 GB to the temp
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -27,16 +26,23 @@ _RUNS = 3
 Row = list[str]
 
 
+# The child reports its own peak, since the one that wait4 gives starts from this process's.
+_COMMAND = """
+import sys
+from pathlib import Path
+from onnxruntime_ep_ascend.cli.main import main
+status = main(sys.argv[1:])
+print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+sys.exit(status)
+"""
+
+
 def fuse_in_a_process(source: Path, folder: Path) -> tuple[float, int]:
     """The command's seconds, imports included, and its peak resident bytes."""
-    command = [Path(sys.executable).with_name("ort-ascend"), "fuse", source, "-o", folder / "fused.onnx", "--strict"]
+    command = [sys.executable, "-c", _COMMAND, "fuse", source, "-o", folder / "fused.onnx", "--strict"]
     start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise RuntimeError(f"fusing {source} failed")
-    return time.perf_counter() - start, usage.ru_maxrss << 10
+    child = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    return time.perf_counter() - start, int(child.stdout.split()[-1]) << 10
 
 
 def measure(name: str, source: Path, folder: Path, runs: int = _RUNS) -> Row:
