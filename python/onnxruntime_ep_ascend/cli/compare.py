@@ -47,6 +47,8 @@ def compare(
         _print_outputs(report)
         _print_layers(report, layers)
         _print_verdict(report)
+        if not report.passed and tolerance is None:
+            print_line("That bound suits a fused model. For one that was quantized, give --tolerance.")
     raise typer.Exit(0 if report.passed else 1)
 
 
