@@ -1,14 +1,14 @@
 # The C++ checks, included by the top Makefile.
 FUZZ_SECONDS ?= 20
 
-.PHONY: check-native check-kernels check-threads check-arm fuzz build-asan
+.PHONY: check-native check-kernels check-optimized check-threads check-arm fuzz build-asan
 
 CMAKE := PATH="$(abspath $(BIN)):$$PATH" cmake
 CONFIGURE := $(CMAKE) -S . -G Ninja --log-level=WARNING -DOEA_NATIVE_TESTS=ON
 SANITIZED := -DOEA_PROVIDER=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++
 QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 
-check-native: check-kernels fuzz check-threads check-arm
+check-native: check-kernels check-optimized fuzz check-threads check-arm
 
 build-asan: $(VENV)/.build-tools
 	$(CONFIGURE) -B build/asan $(SANITIZED) -DOEA_FUZZ=ON \
@@ -19,6 +19,12 @@ check-kernels: build-asan
 	build/asan/tests/native/tester kernels 96
 	build/asan/tests/native/tester allocation 16
 	build/asan/tests/native/tester partition
+
+# The sanitizers see the kernels unoptimized, so the code that ships meets the guard pages here.
+check-optimized: $(VENV)/.build-tools
+	$(CONFIGURE) -B build/optimized -DOEA_PROVIDER=OFF -DOEA_WERROR=ON
+	$(CMAKE) --build build/optimized --target tester
+	build/optimized/tests/native/tester kernels 256
 
 fuzz: build-asan
 	build/asan/tests/native/fuzz -seed=1 -max_total_time=$(FUZZ_SECONDS) -max_len=256 -len_control=0 -verbosity=0 \
