@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/cpu/stage.h"
+#include "ops/spec/formats.h"
 #include "ops/spec/group.h"
 
 namespace oea::cpu {
@@ -66,8 +67,10 @@ class CpuProgram : public Program {
     for (size_t slot = 1; slot < node.inputs.size(); ++slot) {
       const int value = node.inputs[slot];
       if (value == kAbsent) continue;
-      const bool describes_rows = slot == QuantMatmul::kX1Scale || slot == QuantMatmul::kX1Offset;
-      if (!describes_rows && std::count(quantize.outputs.begin(), quantize.outputs.end(), value)) return false;
+      // For an integer output the resolver checks the offsets' values, before any row is packed.
+      const bool read_by_row =
+          slot == QuantMatmul::kX1Scale || (slot == QuantMatmul::kX1Offset && !is_integer(op.out_type));
+      if (!read_by_row && std::count(quantize.outputs.begin(), quantize.outputs.end(), value)) return false;
       if (stage.normalize && value == stage.normalize->outputs[0]) return false;
     }
     return true;

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from onnx import helper
 
+import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend import _native, nodes
 from tests.operators import oracle
-from tests.operators.running import THREAD_COUNTS, assert_same_bits, run_graph
+from tests.operators.running import THREAD_COUNTS, assert_same_bits, create_session, run_graph
 
 PER_GROUP = {"quant_mode": "pergroup", "group_size": 32}
 MX = PER_GROUP | {"scale_type": "float8_e8m0fnu"}
@@ -129,3 +130,31 @@ def test_joined_nodes_give_the_bits_of_separate_ones(scheme, isa, rng):
         joined = run_graph(layer.nodes, layer.feeds, layer.constants, outputs, threads)
         for name, result in zip(outputs, joined, strict=True):
             assert_same_bits(result, separate[name], f"{name} of {tokens} x {k} x {n}")
+
+
+def integer_product_session(weight, **quantization):
+    """DynamicQuantV3, whose offset is the zero point of a product with int32 output."""
+    domain = {"domain": "ascend.quant"}
+    graph = [
+        helper.make_node("DynamicQuantV3", ["x"], ["y", "scale", "offset"], is_symmetrical=0, **quantization, **domain),
+        helper.make_node("QuantMatmulV5", ["y", "w", "", "", "", "offset"], ["out"], out_type="int32", **domain),
+    ]
+    return create_session(nodes.make_model(graph, {"x": (np.float32, [None, 64])}, ["out"], {"w": weight}), 1)
+
+
+@pytest.mark.parametrize("mode", ["pertensor", "pertoken"])
+def test_an_integer_output_takes_the_offsets_of_this_run(mode, rng):
+    weight = rng.integers(-128, 128, (64, 8), dtype=np.int8)
+    session = integer_product_session(weight, dst_type="uint8", quant_mode=mode)
+    for rows in (3, 40, 7, 200, 1):
+        x = rng.standard_normal((rows, 64), np.float32)
+        y, _, offset = oea.dynamic_quant(x, dst_type="uint8", is_symmetrical=False, quant_mode=mode)
+        want = (y - offset.reshape(-1, 1).astype(np.int64)) @ weight
+        np.testing.assert_array_equal(oea.run(session, {"x": x})[0], want)
+
+
+def test_an_integer_output_refuses_the_fractional_offsets_of_this_run():
+    session = integer_product_session(np.ones((64, 8), np.int8))
+    x = np.linspace(-0.9, 2, 64, dtype=np.float32)[None]  # its offset is 127 - 2 * 255 / 2.9
+    with pytest.raises(ValueError, match=r"x1_offset holds -48\.86.*whole zero points"):
+        oea.run(session, {"x": x})
