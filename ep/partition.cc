@@ -5,12 +5,24 @@
 namespace oea::ep {
 namespace {
 
+// Chains stay short, since a group keeps all its inner tensors until it ends.
 bool joins_source(const std::vector<Vertex>& graph, const Vertex& vertex) {
-  if (vertex.source == Vertex::kNone) return false;
-  const Vertex::Role before = graph[vertex.source].role;
-  return (vertex.role == Vertex::quantize && before == Vertex::normalize) ||
-         (vertex.role == Vertex::product && before == Vertex::quantize) ||
-         (vertex.role == Vertex::elementwise && before == Vertex::product && vertex.sole_reader);
+  const auto follows = [&](const Vertex& reader, Vertex::Role role) {
+    return reader.source != Vertex::kNone && graph[reader.source].role == role;
+  };
+  const auto is_epilogue = [&](const Vertex& reader) { return follows(reader, Vertex::product) && reader.sole_reader; };
+  switch (vertex.role) {
+    case Vertex::quantize:
+      return follows(vertex, Vertex::normalize);
+    case Vertex::product:
+      return follows(vertex, Vertex::quantize) ||
+             (follows(vertex, Vertex::elementwise) && !is_epilogue(graph[vertex.source]));
+    case Vertex::elementwise:
+      return is_epilogue(vertex) || follows(vertex, Vertex::normalize) ||
+             (follows(vertex, Vertex::elementwise) && follows(graph[vertex.source], Vertex::normalize));
+    default:
+      return false;
+  }
 }
 
 // Sorts the graph topologically with each chain as a unit. When no whole chain can go next, joining them all would

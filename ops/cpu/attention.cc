@@ -7,6 +7,7 @@
 #include "ops/cpu/attention_operands.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
+#include "ops/cpu/sink.h"
 
 namespace oea::cpu {
 namespace {
@@ -130,7 +131,7 @@ class HeadWorker {
     if (scale_first) *end++ = {Step::mul, {&in_.op.scale, Type::float32, 0, true}, {}};
     for (const Step* step = steps; step != steps + count; ++step) {
       if (step->kind != Step::mask) {
-        *end++ = {step->kind, scalar(step->operand), scalar(step->operand + 1)};
+        end = append_step(steps_, end, {step->kind, scalar(step->operand), scalar(step->operand + 1)}, 1);
       } else if (mask.data) {
         *end++ = {Step::mask, {mask.data, Type::float32, mask.stride, false}, {}};
       }

@@ -14,6 +14,13 @@ bool is(const Node& node) {
   return std::holds_alternative<Op>(node.op);
 }
 
+// Whether an input of `reader`, from that slot on, is an output of `producer`.
+bool reads(const Node& reader, const Node& producer, size_t first_slot) {
+  return std::any_of(reader.inputs.begin() + first_slot, reader.inputs.end(), [&](int value) {
+    return value != kAbsent && std::count(producer.outputs.begin(), producer.outputs.end(), value);
+  });
+}
+
 class CpuProgram : public Program {
  public:
   CpuProgram(const Group& group, int given_sums, const Kernels& kernels)
@@ -71,26 +78,48 @@ class CpuProgram : public Program {
       const bool read_by_row =
           slot == QuantMatmul::kX1Scale || (slot == QuantMatmul::kX1Offset && !is_integer(op.out_type));
       if (!read_by_row && std::count(quantize.outputs.begin(), quantize.outputs.end(), value)) return false;
-      if (stage.normalize && value == stage.normalize->outputs[0]) return false;
     }
     return true;
   }
 
-  void add(const Node& node, int given_sums) {
-    const Stage* last = stages_.empty() || stages_.back().elementwise ? nullptr : &stages_.back();
-    bool joins = false;
-    if (last && last->multiply) {
-      joins = is<Elementwise>(node) && hands_over(*last->multiply, node) &&
-              std::get<QuantMatmul>(last->multiply->op).out_type == Type::float32;
-    } else if (last && last->quantize) {
-      joins = is<QuantMatmul>(node) && joins_product(*last, node);
-    } else if (last && last->normalize) {
-      joins = is<DynamicQuant>(node) && follows(*last->normalize, node);
+  // A prologue's rows are written as the stage's first reader takes them, so no other input may wait for one.
+  static bool reads_by_rows(const Stage& stage, const Node& node) {
+    return std::none_of(stage.prologue.begin(), stage.prologue.end(),
+                        [&](const Node* member) { return reads(node, *member, 1); });
+  }
+
+  bool is_epilogue(const Stage& stage, const Node& node) const {
+    return is<Elementwise>(node) && stage.multiply && !stage.elementwise && hands_over(*stage.multiply, node) &&
+           std::get<QuantMatmul>(stage.multiply->op).out_type == Type::float32;
+  }
+
+  bool joins(const Stage& stage, const Node& node) const {
+    if (stage.attention || is<Attention>(node)) return false;
+    if (is<DynamicQuant>(node)) return !stage.quantize && !stage.multiply && reads_by_rows(stage, node);
+    if (is<QuantMatmul>(node)) {
+      if (stage.multiply || !reads_by_rows(stage, node)) return false;
+      if (stage.quantize) return joins_product(stage, node);
+      // Other activations are unpacked or transposed as a whole first.
+      const Type type = values_[node.inputs[0]].tensor.type;
+      return !std::get<QuantMatmul>(node.op).transpose_x1 && type != Type::none && bit_width(type) == 8;
     }
-    Stage& stage = joins ? stages_.back() : stages_.emplace_back();
-    if (is<Normalize>(node)) stage.normalize = &node;
+    if (!stage.quantize && !stage.multiply) return true;
+    // A node that branches off the prologue may come after the product, and still belongs there.
+    const auto waits_for = [&](const Node* other) { return other && reads(node, *other, 0); };
+    return is_epilogue(stage, node) ||
+           (std::any_of(stage.prologue.begin(), stage.prologue.end(),
+                        [&](const Node* member) { return follows(*member, node); }) &&
+            !waits_for(stage.quantize) && !waits_for(stage.multiply) && !waits_for(stage.elementwise));
+  }
+
+  void add(const Node& node, int given_sums) {
+    Stage& stage = !stages_.empty() && joins(stages_.back(), node) ? stages_.back() : stages_.emplace_back();
+    if (is_epilogue(stage, node)) {
+      stage.elementwise = &node;
+    } else if (is<Normalize>(node) || is<Elementwise>(node)) {
+      stage.prologue.push_back(&node);
+    }
     if (is<DynamicQuant>(node)) stage.quantize = &node;
-    if (is<Elementwise>(node)) stage.elementwise = &node;
     if (is<Attention>(node)) stage.attention = &node;
     if (!is<QuantMatmul>(node)) return;
     stage.multiply = &node;

@@ -5,6 +5,7 @@
 #include "ops/cpu/bias.h"
 #include "ops/cpu/codes.h"
 #include "ops/cpu/packed_rows.h"
+#include "ops/cpu/paired_rows.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
 #include "ops/cpu/tiling.h"
@@ -13,7 +14,11 @@ namespace oea::cpu {
 namespace {
 
 // The sums of this many tiles go through the epilogue together.
-constexpr int64_t kTilesPerStrip = 3;
+constexpr int64_t kTilesPerStrip = 4;
+// Few tiles go along k in stretches that stay in L1. Reading the panel from L2 for each would take the miss buffers
+// that the prefetches need, and memory would idle.
+constexpr int64_t kMostRowsInStretches = 64, kStretchBytes = 24 << 10;
+static_assert(kMostRowsInStretches >= kTilesPerStrip * kMaxTileRows);
 // With one tile to a panel, weights are fetched this far ahead of their use.
 constexpr int64_t kPrefetchDistance = 6144;
 
@@ -50,14 +55,18 @@ class Worker {
     }
     if (job.columns.segment_zeros) wide_zeros_ = scratch_.take<int32_t>(job.plan.segments, width_);
     if (job.columns.segment_scale_type != Type::float32) wide_scales_ = scratch_.take<float>(job.plan.segments, width_);
+    stretch_steps_ = steps_in_a_stretch();
   }
 
   void run(int64_t batch, int64_t batch_rows, Span rows, Span columns) {
     const MatmulDescriptor& product = job_.product;
     const int64_t first_row = operand_batch(product.x1.batch, product.batch, batch) * product.m;
     const int64_t first_panel = operand_batch(product.x2.batch, product.batch, batch) * job_.weight.panels;
-    const int64_t height = tile_height(rows.size()), tiles = ceil_div(rows.size(), height);
-    const int64_t strips = ceil_div(tiles, kTilesPerStrip);
+    Scratch scratch;
+    if (job_.paired) {
+      const Span packed{first_row + rows.begin - rows_.first, first_row + rows.end - rows_.first};
+      paired_.emplace(*job_.paired, rows_, packed, columns.size(), *job_.kernels.pairing, scratch);
+    }
     for (int64_t column = columns.begin; column < columns.end;) {
       Strip strip{};
       strip.column = column;
@@ -65,58 +74,98 @@ class Worker {
       strip.lane = column % width_;
       strip.columns = std::min(width_ - strip.lane, columns.end - column);
       strip.bias = batch * bias_.batch_stride + column;
-      if (!job_.given_sums) start_panel(strip, rows.size(), tiles);
-      for (int64_t row = rows.begin, left = strips; left; --left, row += strip.rows) {
-        // The last two strips share what is left, so that neither is very short.
-        const int64_t remaining = rows.end - row;
-        strip.rows = left > 2    ? kTilesPerStrip * height
-                     : left == 2 ? ceil_div(remaining, height) / 2 * height
-                                 : remaining;
-        strip.packed_row = first_row + row - rows_.first;
-        strip.out_row = batch * batch_rows + row;
-        job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
-        job_.given_sums ? copy_sums(strip) : multiply(strip, height);
-        finish(strip);
+      pairs_ = paired_ && paired_->pairs(strip.panel);
+      const Tiling tiling(rows.size(), tile_height(rows.size()));
+      const bool in_stretches = tiling.tiles > 1 && rows.size() <= kMostRowsInStretches && !job_.given_sums;
+      const int64_t tiles_per_strip = in_stretches ? tiling.tiles : kTilesPerStrip;
+      const int64_t stretch = in_stretches ? stretch_steps_ : steps_;
+      if (!job_.given_sums) widen_segment_parameters(strip);
+      prefetch_columns(strip);
+      for (int64_t step = 0, end; step < steps_; step = end) {
+        end = steps_ - step < stretch + stretch / 2 ? steps_ : step + stretch;
+        if (!job_.given_sums) start_stretch(strip, {step, end}, stretch, rows.size(), tiling.tiles);
+        for (int64_t tile = 0; tile < tiling.tiles; tile += tiles_per_strip) {
+          const Span tiles{tile, std::min(tile + tiles_per_strip, tiling.tiles)};
+          const int64_t row = rows.begin + tiling.first_row(tiles.begin);
+          strip.rows = rows.begin + tiling.first_row(tiles.end) - row;
+          strip.packed_row = first_row + row - rows_.first;
+          strip.out_row = batch * batch_rows + row;
+          if (end == steps_) job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
+          job_.given_sums ? copy_sums(strip) : multiply(strip, step, tiling, tiles);
+          if (end == steps_) finish(strip);
+        }
       }
       column += strip.columns;
     }
   }
 
  private:
+  const Multiplier& multiplier() const { return pairs_ ? job_.kernels.pairing->paired : job_.multiplier; }
+
   // With groups, a tall tile takes a panel in two halves, which the hardware does not prefetch by itself.
   int64_t tile_height(int64_t rows) const {
-    const int64_t tallest = job_.multiplier.tile_rows;
+    const int64_t tallest = multiplier().tile_rows;
+    if (pairs_ && rows <= 4 * kTallestOfFewPaired) return kTallestOfFewPaired;
     return job_.plan.segmented && rows > 4 && rows <= tallest ? kTallestLoneTile : tallest;
   }
 
   int64_t per_column(const Strip& strip) const { return strip.panel * width_ + strip.lane; }
   int64_t per_segment(const Strip& strip) const { return strip.panel * job_.plan.segments * width_ + strip.lane; }
 
-  void start_panel(const Strip& strip, int64_t rows, int64_t tiles) {
+  const uint8_t* stored_weights(const Strip& strip) const {
+    return job_.weight.codes + strip.panel * job_.weight.panel_bytes;
+  }
+
+  // As many whole segments or blocks as L1 holds while the next ones arrive.
+  int64_t steps_in_a_stretch() const {
+    const int64_t unit = job_.plan.segmented ? job_.plan.segment_steps() : job_.paired ? kBlockSteps : 1;
+    const int64_t bytes = decoded_ ? kStep * width_ * job_.multiplier.row_element_bytes : step_bytes_;
+    return std::max<int64_t>(kStretchBytes / bytes / unit, 1) * unit;
+  }
+
+  void start_stretch(const Strip& strip, Span steps, int64_t usual_steps, int64_t rows, int64_t tiles) {
     const PackedWeight& weight = job_.weight;
     const Plan& plan = job_.plan;
-    const uint8_t* panel = weight.codes + strip.panel * weight.panel_bytes;
+    const uint8_t* stored = stored_weights(strip) + steps.begin * step_bytes_;
     if (decoded_)
-      job_.kernels.decode_panel(panel, plan.steps(), weight.nibbles, weight.any_code, weight.codebook, decoded_);
-    tile_.weights = (decoded_ ? decoded_ : panel) + 4 * strip.lane;
+      job_.kernels.decode_panel(stored, steps.size(), weight.nibbles, weight.any_code, weight.codebook, decoded_);
+    tile_.weights = (decoded_ ? decoded_ : stored) + 4 * strip.lane;
     tile_.row_bytes = rows_.row_bytes;
     tile_.codebook = &weight.codebook;
     tile_.sums_stride = width_;
-    tile_.steps = plan.steps_of(plan.segments - 1);
+    tile_.steps = steps.size();
+    tile_.resumes = steps.begin > 0;
 
-    // The tiles of this panel each fetch their share of the next one. A prefetch past the end does no harm.
-    tile_.prefetch = panel + (tiles == 1 && !decoded_ ? kPrefetchDistance : weight.panel_bytes);
+    // The tiles of this stretch each fetch their share of the next one. A prefetch past the end does no harm.
+    tile_.prefetch =
+        stored + (tiles == 1 && !decoded_ ? kPrefetchDistance : std::min(usual_steps, steps_) * step_bytes_);
     tile_.prefetch_bytes = ceil_div(decoded_ && weight.nibbles ? 32 : 64, tiles);
-    prefetch_share_ = weight.panel_bytes / tiles;
+    prefetch_share_ = steps.size() * step_bytes_ / tiles;
     // The hardware prefetches a lone tile's plain bytes best by itself, and a tall tile would leave gaps.
     const bool plain_bytes = plan.integers && !plan.segmented && !weight.nibbles;
     if (tiles == 1 && (plain_bytes || rows > kTallestLoneTile))
       tile_.prefetch = tile_.weights, tile_.prefetch_bytes = 0;
 
+    if (pairs_) paired_->adapt(tile_, strip.panel, strip.lane, steps.begin);
     if (!plan.segmented) return;
-    tile_.groups = plan.segments;
-    tile_.group_steps = plan.segment_steps();
-    widen_segment_parameters(strip);
+    tile_.group_steps = std::max<int64_t>(plan.segment_steps(), 1);
+    tile_.groups = ceil_div(steps.size(), tile_.group_steps);
+    tile_.steps -= (tile_.groups - 1) * tile_.group_steps;
+    const int64_t first = steps.begin / tile_.group_steps * width_ + strip.lane;
+    tile_.column_zeros = advanced(wide_zeros_, first);
+    tile_.column_scales = advanced(segment_scales_, first);
+  }
+
+  // The weights drive these out of the cache between runs.
+  void prefetch_columns(const Strip& strip) const {
+    const Columns& columns = job_.columns;
+    const auto fetch = [&](const auto* values, int64_t first) {
+      if (values) prefetch_for_reading(values + first, strip.columns * sizeof *values);
+    };
+    const int64_t first = per_column(strip);
+    fetch(columns.scales, first), fetch(columns.sums, first), fetch(columns.zeros, first);
+    fetch(bias_.integers, strip.bias), fetch(bias_.after, strip.bias);
+    job_.sink.prefetch_columns(strip.column, strip.columns);
   }
 
   // Scales and zero points stay narrow in memory, and are widened once for all the tiles of a panel.
@@ -125,22 +174,21 @@ class Worker {
     const int64_t count = job_.plan.segments * width_, start = strip.panel * count;
     if (columns.segment_zeros) {
       job_.kernels.widen_zeros(columns.segment_zeros + start, count, columns.zero_shift, wide_zeros_);
-      tile_.column_zeros = wide_zeros_ + strip.lane;
       prefetch_for_reading(columns.segment_zeros + start + count, count);
     }
     if (!columns.segment_scales) return;
     const int64_t bytes = bit_width(columns.segment_scale_type) / 8;
     const uint8_t* stored = columns.segment_scales + start * bytes;
     if (wide_scales_) job_.kernels.widen(columns.segment_scale_type, stored, count, nullptr, wide_scales_);
-    tile_.column_scales = (wide_scales_ ? wide_scales_ : reinterpret_cast<const float*>(stored)) + strip.lane;
+    segment_scales_ = wide_scales_ ? wide_scales_ : reinterpret_cast<const float*>(stored);
     prefetch_for_reading(stored + count * bytes, count * bytes);
   }
 
-  void multiply(const Strip& strip, int64_t height) {
-    tile_.rows = rows_.data + strip.packed_row * rows_.row_bytes;
+  void multiply(const Strip& strip, int64_t first_step, const Tiling& tiling, Span tiles) {
+    const int64_t row = strip.packed_row, vectors = vectors_for(strip.columns, job_.kernels);
+    tile_.rows = (pairs_ ? paired_->row(row) : rows_.data + row * rows_.row_bytes) + rows_.offset_of(first_step);
     tile_.sums = sums_;
-
-    run_tiles(job_.multiplier, tile_, strip.rows, ceil_div(strip.columns, job_.kernels.lanes), height, prefetch_share_);
+    run_tiles(multiplier(), tile_, vectors, tiling, tiles.begin, tiles.end, prefetch_share_);
   }
 
   void copy_sums(const Strip& strip) {
@@ -155,6 +203,10 @@ class Worker {
     const Columns& columns = job_.columns;
     const int64_t row = strip.packed_row, column = per_column(strip);
     const bool integers = job_.plan.integers && !job_.plan.segmented;
+    if (paired_) {
+      paired_->correct(reinterpret_cast<int32_t*>(sums_), {row, row + strip.rows}, strip.panel, strip.lane,
+                       vectors_for(strip.columns, job_.kernels), stored_weights(strip) + 4 * strip.lane);
+    }
     pass_.rows = strip.rows, pass_.columns = strip.columns;
     pass_.from_type = integers ? Type::int32 : Type::float32;
     if (integers) {
@@ -201,15 +253,19 @@ class Worker {
   const Multiplication& job_;
   const Bias& bias_;
   const PackedRows& rows_;
-  const int64_t width_;
+  const int64_t width_, steps_ = job_.plan.steps(), step_bytes_ = (job_.weight.nibbles ? 4 : 8) * width_;
+  int64_t stretch_steps_;
   const bool any_row_rest_ = rows_.any_rest;
   Scratch scratch_;
   uint8_t* decoded_ = nullptr;
   int32_t* wide_zeros_ = nullptr;
   float* wide_scales_ = nullptr;
+  const float* segment_scales_ = nullptr;  // of this panel
+  std::optional<PairedRows> paired_;
+  bool pairs_ = false;  // in this panel
   Tile tile_{};
   int64_t prefetch_share_ = 0;
-  alignas(64) float sums_[kTilesPerStrip * kMaxTileRows * kMaxPanel];
+  alignas(64) float sums_[kMostRowsInStretches * kMaxPanel];
   Pass pass_{0, 0, sums_, Type::none, width_, nullptr, Type::none, 0};
 };
 
@@ -222,10 +278,10 @@ const Multiplier& multiplier_for(const Plan& plan, const PackedWeight& weight, i
   return weight.multiplier && rows <= most_tiles * weight.multiplier->tile_rows ? *weight.multiplier : kernels.decoded;
 }
 
-void Multiplication::run(Threads& threads) const {
+void Multiplication::run(RowSource source, Threads& threads) const {
   Scratch scratch;
   const Bias bias(product, plan, inputs, kernels, scratch);
-  const RowSource source{quantizer, quantizer ? nullptr : activation_codes(product, inputs, kernels, scratch)};
+  if (!source.quantizer) source.codes = activation_codes(product, inputs, kernels, scratch);
   // Batches that share their weight and bias are just more rows.
   const bool flat = product.x2.batch.count() == 1 && !bias.batch_stride;
   const int64_t all_rows = product.x1.batch.count() * product.m;
@@ -247,7 +303,7 @@ void Multiplication::run(Threads& threads) const {
   }
 
   PackedRows rows(product, plan, columns, multiplier, inputs, {0, all_rows}, kernels, scratch);
-  const bool cheap = !quantizer && plan.integers;
+  const bool cheap = !source.quantizer && !source.prologue && plan.integers;
   parallel_spans(threads, all_rows, cheap ? plan.k / 4 : plan.k, [&](Span span) { rows.fill(span, source); });
   const auto run_blocks = [&](Span span) {
     Worker worker(*this, bias, rows);

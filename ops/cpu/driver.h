@@ -2,7 +2,8 @@
 #pragma once
 
 #include "ops/cpu/columns.h"
-#include "ops/cpu/quantizer.h"
+#include "ops/cpu/packed_rows.h"
+#include "ops/cpu/paired_weight.h"
 #include "ops/cpu/sink.h"
 
 namespace oea::cpu {
@@ -14,15 +15,16 @@ struct Multiplication {
   const MatmulDescriptor& product;
   const Plan& plan;
   const PackedWeight& weight;
+  const PairedWeight* paired;  // what became of that weight, if anything
   const Columns& columns;
   const Multiplier& multiplier;
   Inputs inputs;
-  const Quantizer* quantizer;  // it takes the place of x1
-  const int32_t* given_sums;   // they take the place of the tiles
+  const int32_t* given_sums;  // they take the place of the tiles
   const Sink& sink;
   const Kernels& kernels;
 
-  void run(Threads& threads) const;
+  // Without a quantizer, the codes are x1's.
+  void run(RowSource source, Threads& threads) const;
 };
 
 }  // namespace oea::cpu

@@ -13,19 +13,8 @@ namespace {
 int64_t width_of(const Shape& shape) { return shape.rank() ? shape[-1] : 1; }
 
 void pour(const Tensor& x, const Sink& sink, int64_t steps, const Kernels& kernels, Threads& threads) {
-  const int64_t width = width_of(x.shape), rows = x.shape.count() / width, bytes = bit_width(x.type) / 8;
-  const auto run = [&](Span down, Span across) {
-    Pass pass{down.size(),
-              across.size(),
-              x.as<uint8_t>() + (down.begin * width + across.begin) * bytes,
-              x.type,
-              width,
-              nullptr,
-              Type::none,
-              0};
-    sink.receive(pass, down.begin, across.begin);
-    kernels.run_pass(pass);
-  };
+  const int64_t width = width_of(x.shape), rows = x.shape.count() / width;
+  const auto run = [&](Span down, Span across) { sink.pour(x, down, across, kernels); };
   if (rows >= 4 * threads.count()) {
     return parallel_spans(threads, rows, width * (steps + 1) / 2, [&](Span down) { run(down, {0, width}); });
   }

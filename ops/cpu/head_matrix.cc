@@ -75,13 +75,14 @@ void HeadMatrix::code_panels(const Rows& source) {
 Pass HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int64_t depth, int64_t columns, float* out,
                           int64_t out_stride) {
   const int centre = is_unsigned ? 128 : 0;
-  for (int64_t row = 0; integers_ && row < rows; ++row) {
+  if (integers_) {
     kernels_.pack_integers(
-        {left.data + row * left.stride_bytes, k_, k_, multiplier_.row_type, packed_rows_ + row * row_bytes_, 0},
-        -centre, row_terms_ + row);
-    row_terms_[row] *= -(source_.zero + shift_);
-    row_scales_[row] = left.scale * source_.scale;
+        {left.data, k_, k_, multiplier_.row_type, packed_rows_, 0, rows, left.stride_bytes, row_bytes_}, -centre,
+        row_terms_);
+    for (int64_t row = 0; row < rows; ++row) row_terms_[row] *= -(source_.zero + shift_);
+    std::fill_n(row_scales_, rows, left.scale * source_.scale);
   }
+  const Tiling tiling(rows, multiplier_.tile_rows);
   for (int64_t column = 0; column < columns; column += width_) {
     Tile tile{};
     tile.rows = integers_ ? packed_rows_ : left.data;
@@ -90,8 +91,7 @@ Pass HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int6
     tile.sums = out + column;
     tile.sums_stride = out_stride;
     tile.steps = integers_ ? steps_ : ceil_div(depth, kStep);
-    run_tiles(multiplier_, tile, rows, ceil_div(std::min(width_, columns - column), kernels_.lanes),
-              multiplier_.tile_rows);
+    run_tiles(multiplier_, tile, vectors_for(std::min(width_, columns - column), kernels_), tiling, 0, tiling.tiles);
   }
   Pass pass{rows, columns, out, integers_ ? Type::int32 : Type::float32, out_stride, out, Type::float32, out_stride};
   if (!integers_) return pass;

@@ -13,7 +13,7 @@
 
 namespace oea::cpu {
 
-extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512Vnni, kAvx512Bf16, kNeonDot, kNeonI8mm;
+extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512Vnni, kAvx512Bf16, kAvx512Zen, kNeonDot, kNeonI8mm;
 
 namespace {
 
@@ -39,6 +39,7 @@ std::vector<Isa> detect() {
     found.push_back({"avx512vnni", &kAvx512Vnni});
     if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi")) {
       found.push_back({"avx512bf16", &kAvx512Bf16});
+      if (__builtin_cpu_is("amd")) found.push_back({"avx512zen", &kAvx512Zen});
     }
   }
 #elif defined(__aarch64__)

@@ -39,11 +39,18 @@ struct Tile {
   int64_t steps;            // in the last group, or in all of k
   const uint8_t* prefetch;  // the tile fetches from here on, prefetch_bytes further for each line
   int64_t prefetch_bytes;
+  bool resumes;  // whether `sums` holds those of the part of k before
 
   // With groups: sums = total over g of (dot + header.term * column_zero) * header.scale * column_scale.
   int64_t groups, group_steps;
   const int32_t* column_zeros;  // [group][panel]; null stands for ones
   const float* column_scales;   // the same
+
+  // For Pairing. A paired tile takes `blocks` and then `steps`; for a tile of layers, `steps` counts those.
+  int64_t blocks;
+  int32_t window_low;           // of the rows
+  const int32_t* column_terms;  // PairedColumns' products, or its rests for layers
+  const uint16_t* layer_blocks;
 };
 
 // One kind of arithmetic on one weight layout.
@@ -69,6 +76,7 @@ struct Operand {
 struct BoundStep {
   Step::Kind kind;
   Operand first, second;
+  bool centred = false;  // a quantize that adds no zero point, because the next step would subtract the same
 };
 
 // Takes a rectangle of values through registers, from one place to another or to the same place:
@@ -127,13 +135,14 @@ struct PanelCoding {
   int32_t* sums;  // per column, of the codes as given; may be null
 };
 
-// A row of codes on its way to the tiles. Each group is padded with zeros to whole steps.
+// Rows of codes on their way to the tiles. Each group is padded with zeros to whole steps.
 struct RowPacking {
   const uint8_t* codes;
   int64_t count, group;
   Type row_type;
   uint8_t* to;
   int64_t group_bytes;  // from one packed group to the next
+  int64_t rows = 1, codes_stride = 0, row_bytes = 0;
 };
 
 // Rows of scores become exp(score * scale + mask - maximum), and `factors` what brings their sums to 1.
@@ -146,11 +155,68 @@ struct Softmax {
   float* factors;
 };
 
+// Where additions have pipes of their own, Winograd's identity
+//   a0 * w0 + a1 * w1 = (a0 + w1) * (a1 + w0) - a0 * a1 - w0 * w1
+// passes the multipliers' peak: the last two terms belong to one row or one column. Of every three lines two are paired
+// so, which keeps both kinds of pipe busy. The sums must fit a byte, so weights and activations are clipped to windows
+// whose spans add up to 255, and what that cuts off the few outliers is multiplied apart. The result is exact.
+//
+// k goes in blocks. A layer holds up to four outliers of each column in one block: a line of their places among the
+// block's gathered activations, and a line of their rests.
+constexpr int kPairingBlock = 192, kBlockSteps = kPairingBlock / kStep, kGatheredBlock = 128;
+constexpr int kLayerBytes = 8 * kMaxPanel;
+constexpr int kLeastPairedColumns = 128;  // to repay the work on each row
+
+// A taller paired tile prefetches at most a quarter of a panel, and one of this height half.
+constexpr int kTallestOfFewPaired = 4;
+
+struct Window {
+  int low, high;
+};
+
+struct PairedColumns {
+  int32_t products[kMaxPanel];  // minus those within each pair
+  int32_t sums[kMaxPanel];      // of the paired codes
+  int32_t rests[kMaxPanel];     // takes out the 128 by which gathered activations are raised
+};
+
+// A packed row of `bytes`, a multiple of 64, is copied with its pairs clipped and shifted, and its own term after it.
+// Each word with outliers adds its rests to a list, with `place` + its line.
+struct RowPairing {
+  const uint8_t* codes;
+  int64_t bytes, blocks;
+  Window window;
+  int weight_low;
+  uint8_t* to;
+  int64_t place;
+  uint32_t *places, *rests;
+};
+
+// A stretch of that list, whose places have the row in their upper half, and the sums [row][panel] that it corrects.
+struct RowOutliers {
+  const uint32_t *places, *rests;
+  int64_t count;
+  const uint8_t* weights;
+  int64_t vectors;
+  int32_t* sums;
+  int64_t first_row;
+};
+
+struct Pairing {
+  Multiplier paired, layers;  // the second adds to the sums
+  int (*count_layers)(const uint8_t* block, Window);
+  void (*clip_block)(uint8_t* block, Window, PairedColumns& totals, uint8_t* zeroed_layers);
+  void (*gather_pairs)(const uint8_t* row, int64_t blocks, uint8_t* to);
+  int64_t (*pair_row)(const RowPairing&);  // returns the length of its list
+  void (*add_row_outliers)(const RowOutliers&);
+};
+
 struct Kernels {
   int lanes, panel;
   bool signed_weights;  // whether the 8-bit dot product reads weights as signed; activations always are
 
   Multiplier int8, int8_narrow;  // narrow: stored codes of at most 128
+  const Pairing* pairing;        // null on processors that gain nothing by it
   Multiplier int4, fp4;
   Multiplier fp8, fp4_as_fp8;  // decode in registers; they take no code that is not finite
   Multiplier decoded, float32;

@@ -14,6 +14,7 @@ Matmul::Matmul(const QuantMatmul& op, Inputs known, bool sums_given, const Kerne
   CallerOnly caller;
   Arena temporaries;  // not the thread's, which would keep the memory
   weight_.emplace(product, plan, known, sums_given, kernels, caller, storage_, temporaries);
+  paired_ = PairedWeight::make(product, plan, *weight_, kernels, storage_, temporaries);
   if (std::all_of(std::begin(Columns::kSources), std::end(Columns::kSources), settled)) {
     columns_.emplace(product, plan, *weight_, known, kernels, storage_);
   }
@@ -24,7 +25,7 @@ bool Matmul::has_packed(int slot) const {
   return columns_ && std::count(std::begin(Columns::kSources), std::end(Columns::kSources), slot);
 }
 
-void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const Quantizer* quantizer, const int32_t* sums,
+void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const RowSource& source, const int32_t* sums,
                  const Sink& sink, Threads& threads) const {
   Scratch scratch;
   const Plan plan(product, inputs);
@@ -37,7 +38,8 @@ void Matmul::run(const MatmulDescriptor& product, Inputs inputs, const Quantizer
   const Columns& columns = columns_ ? *columns_ : fed_columns.emplace(product, plan, weight, inputs, kernels_, scratch);
   const int64_t rows_per_weight = product.batch.count() / product.x2.batch.count() * product.m;
   const Multiplier& multiplier = multiplier_for(plan, weight, rows_per_weight, kernels_);
-  Multiplication{product, plan, weight, columns, multiplier, inputs, quantizer, sums, sink, kernels_}.run(threads);
+  const PairedWeight* paired = paired_ ? &*paired_ : nullptr;
+  Multiplication{product, plan, weight, paired, columns, multiplier, inputs, sums, sink, kernels_}.run(source, threads);
 }
 
 }  // namespace oea::cpu

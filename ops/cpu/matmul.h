@@ -4,7 +4,8 @@
 #include <optional>
 
 #include "ops/cpu/columns.h"
-#include "ops/cpu/quantizer.h"
+#include "ops/cpu/packed_rows.h"
+#include "ops/cpu/paired_weight.h"
 #include "ops/cpu/sink.h"
 
 namespace oea::cpu {
@@ -18,13 +19,14 @@ class Matmul {
   bool has_packed(int slot) const;
 
   // With a quantizer, x1 is its output and has no data. The output is not empty.
-  void run(const MatmulDescriptor& product, Inputs inputs, const Quantizer* quantizer, const int32_t* sums,
+  void run(const MatmulDescriptor& product, Inputs inputs, const RowSource& source, const int32_t* sums,
            const Sink& sink, Threads& threads) const;
 
  private:
   const Kernels& kernels_;
   Arena storage_;
   std::optional<PackedWeight> weight_;
+  std::optional<PairedWeight> paired_;
   std::optional<Columns> columns_;
 };
 

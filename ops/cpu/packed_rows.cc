@@ -10,17 +10,17 @@ namespace oea::cpu {
 PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const Columns& columns,
                        const Multiplier& multiplier, Inputs inputs, Span rows, const Kernels& kernels, Arena& arena)
     : first(rows.begin),
-
       product_(product),
       plan_(plan),
       kernels_(kernels),
       row_type_(multiplier.row_type),
+      step_bytes_(kStep * multiplier.row_element_bytes),
       header_bytes_(plan.segmented ? sizeof(GroupHeader) : 0),
-      segment_bytes_(header_bytes_ + plan.segment_steps() * kStep * multiplier.row_element_bytes),
+      segment_bytes_(header_bytes_ + plan.segment_steps() * step_bytes_),
       shared_zero_(columns.shared_zero),
       scale_(product.x1.scale, inputs, 1),
       zero_point_(product.x1.zero_point, inputs, 0) {
-  row_bytes = round_up(plan.segments * header_bytes_ + plan.steps() * kStep * multiplier.row_element_bytes, 64);
+  row_bytes = round_up(plan.segments * header_bytes_ + plan.steps() * step_bytes_, 64);
   if (row_bytes % 2048 == 0) row_bytes += 64;  // or a tile's rows would crowd the same cache sets
   const int64_t count = rows.size();
   data = arena.take<uint8_t>(count, row_bytes);
@@ -46,46 +46,49 @@ void PackedRows::read_segments(const GridReader& grid, int64_t batch, int64_t li
 
 void PackedRows::fill(Span rows, const RowSource& source) {
   Scratch scratch;
-  const int64_t k = plan_.k, stride = Quantizer::rows_together(k);
-  const Buffers buffers{scratch.take<uint8_t>(k), scratch.take<int32_t>(plan_.segments),
-                        scratch.take<float>(plan_.segments)};
-  std::fill_n(buffers.sums, plan_.segments, 0);
-  std::fill_n(buffers.scales, plan_.segments, 1.f);
+  const int64_t k = plan_.k, stride = rows_together(k), segments = plan_.segments;
+  int32_t* const sums = scratch.take<int32_t>(stride, segments);
+  float* const segment_scales = scratch.take<float>(segments);
+  std::fill_n(sums, std::min(stride, rows.size()) * segments, 0);
+  std::fill_n(segment_scales, segments, 1.f);
   const Quantizer::Buffers quantizing =
       source.quantizer ? source.quantizer->take_buffers(scratch) : Quantizer::Buffers{};
-  uint8_t* const quantized = source.quantizer ? scratch.take<uint8_t>(stride, k) : nullptr;
+  uint8_t* const spare = scratch.take<uint8_t>(stride, k);
   int64_t batch = rows.begin / product_.m, line = rows.begin % product_.m;
   for (int64_t start = rows.begin; start < rows.end; start += stride) {
     const Span some{start, std::min(start + stride, rows.end)};
     prefetch_for_writing(data + (start - first) * row_bytes, some.size() * row_bytes);
-    if (quantized) source.quantizer->encode(some, quantizing, quantized);
-    const uint8_t* codes = quantized ? quantized : source.codes + start * k;
-    for (int64_t row = start; row < some.end; ++row, codes += k) {
-      pack(row - first, batch, line, codes, buffers);
+    if (source.prologue) source.prologue->write(some);
+    if (source.quantizer) source.quantizer->encode(some, quantizing, spare);
+    pack(some, source.quantizer ? spare : source.codes + start * k, spare, sums);
+    for (int64_t row = start; row < some.end; ++row) {
+      describe(row - first, batch, line, {sums + (row - start) * segments, segment_scales});
       if (++line == product_.m) line = 0, ++batch;
     }
   }
 }
 
-void PackedRows::pack(int64_t row, int64_t batch, int64_t line, const uint8_t* codes, const Buffers& buffers) {
+void PackedRows::pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums) {
   const Type format = product_.x1.format;
+  uint8_t* const packed = data + (rows.begin - first) * row_bytes;
+  if (!plan_.k) std::memset(packed, 0, rows.size() * row_bytes);  // the tiles still take one step
+  RowPacking packing{
+      codes,   plan_.k,  plan_.segment_length, row_type_, packed + header_bytes_, segment_bytes_, rows.size(),
+      plan_.k, row_bytes};
+  if (!plan_.integers) return kernels_.pack_floats(packing, code_values(format));
+  if (format == Type::float4_e2m1fn) {
+    kernels_.map_nibbles(codes, rows.size() * plan_.k, doubled_fp4(), spare);
+    packing.codes = spare;
+  }
+  kernels_.pack_integers(packing, -centre_of(format), sums);
+}
+
+void PackedRows::describe(int64_t row, int64_t batch, int64_t line, const Buffers& buffers) {
   if (scales) scales[row] = static_cast<float>(scale_.at(batch, line));
   if (plan_.scales_segments(product_.x1)) read_segments(scale_, batch, line, buffers.scales);
+  if (scaled_rests || scaled_sums) account_for_zero_points(row, batch, line, buffers);
 
   uint8_t* const packed = data + row * row_bytes;
-  if (!plan_.k) std::memset(packed, 0, row_bytes);  // the tiles still take one step
-  RowPacking packing{codes, plan_.k, plan_.segment_length, row_type_, packed + header_bytes_, segment_bytes_};
-  if (plan_.integers) {
-    if (format == Type::float4_e2m1fn) {
-      kernels_.map_nibbles(codes, plan_.k, doubled_fp4(), buffers.codes);
-      packing.codes = buffers.codes;
-    }
-    kernels_.pack_integers(packing, -centre_of(format), buffers.sums);
-    if (scaled_rests || scaled_sums) account_for_zero_points(row, batch, line, buffers);
-  } else {
-    kernels_.pack_floats(packing, code_values(format));
-  }
-
   const auto term_of = [factor = -static_cast<uint32_t>(shared_zero_)](int32_t sum) {
     return static_cast<int32_t>(static_cast<uint32_t>(sum) * factor);
   };

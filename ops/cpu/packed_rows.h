@@ -9,10 +9,11 @@
 
 namespace oea::cpu {
 
-// One of the two is null.
+// A quantizer or codes.
 struct RowSource {
   const Quantizer* quantizer;
-  const uint8_t* codes;  // [row][k]
+  const uint8_t* codes;      // [row][k]
+  const Prologue* prologue;  // if it has yet to write those codes
 };
 
 class PackedRows {
@@ -23,6 +24,11 @@ class PackedRows {
 
   // Quantizes and packs in one pass. Threads may fill different rows at once.
   void fill(Span rows, const RowSource& source);
+
+  // Where a step lies in a row; for the first one of a segment, where its header does.
+  int64_t offset_of(int64_t step) const {
+    return step * step_bytes_ + (header_bytes_ && step ? step / plan_.segment_steps() * header_bytes_ : 0);
+  }
 
   int64_t first, row_bytes;  // the arrays start at row `first`
   uint8_t* data;
@@ -39,13 +45,14 @@ class PackedRows {
   std::atomic<bool> any_rest{false};
 
  private:
+  // Of one row, by segment.
   struct Buffers {
-    uint8_t* codes;
-    int32_t* sums;
+    const int32_t* sums;
     float* scales;
   };
 
-  void pack(int64_t row, int64_t batch, int64_t line, const uint8_t* codes, const Buffers& buffers);
+  void pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums);
+  void describe(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
   void read_segments(const GridReader& grid, int64_t batch, int64_t line, float* to) const;
   void account_for_zero_points(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
 
@@ -53,7 +60,7 @@ class PackedRows {
   const Plan& plan_;
   const Kernels& kernels_;
   Type row_type_;
-  int64_t header_bytes_, segment_bytes_;
+  int64_t step_bytes_, header_bytes_, segment_bytes_;
   int32_t shared_zero_;
   GridReader scale_, zero_point_;
 };

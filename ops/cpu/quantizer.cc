@@ -1,5 +1,6 @@
 #include "ops/cpu/quantizer.h"
 
+#include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
 #include "ops/cpu/quant_parameters.h"
 #include "ops/spec/formats.h"
@@ -16,14 +17,8 @@ const uint8_t* element(const Tensor& tensor, int64_t index) {
 }  // namespace
 
 Quantizer::Quantizer(const DynamicQuant& op, const QuantDescriptor& call, Inputs inputs, void* scale, float* offset,
-                     const Normalizer* normalizer, const Kernels& kernels)
-    : op_(op),
-      call_(call),
-      inputs_(inputs),
-      scale_(scale),
-      offset_(offset),
-      normalizer_(normalizer),
-      kernels_(kernels) {
+                     const Prologue* prologue, const Kernels& kernels)
+    : op_(op), call_(call), inputs_(inputs), scale_(scale), offset_(offset), prologue_(prologue), kernels_(kernels) {
   const Tensor& x = inputs[DynamicQuant::kX];
   const int64_t longest = std::max<int64_t>(call.k, 1);
   group_ = op.mode == QuantMode::pergroup     ? std::min(op.group_size, longest)
@@ -102,7 +97,7 @@ void Quantizer::measure_tensor(Threads& threads) {
     float range[4];
     for (int64_t row = rows.begin; row < rows.end; row += stride) {
       const Span some{row, std::min(row + stride, rows.end)};
-      if (normalizer_) normalizer_->write(some);
+      if (prologue_) prologue_->write(some);
       find_range(values_of(some, {0, k}, buffers), some.size() * k, row == rows.begin ? range : range + 2);
       if (row != rows.begin) find_range(range, 4, range);
     }
@@ -114,7 +109,7 @@ void Quantizer::measure_tensor(Threads& threads) {
 }
 
 void Quantizer::measure_channels(Threads& threads) {
-  if (normalizer_) normalizer_->write_all(threads);
+  if (prologue_) prologue_->write_all();
   constexpr int64_t kWidest = 1024;
   const int64_t k = call_.k, matrices = call_.rows / channel_rows_;
   const int64_t width = std::min(kWidest, round_up(ceil_div(k, threads.count()), kMaxPanel));
@@ -144,7 +139,7 @@ void Quantizer::measure_channels(Threads& threads) {
 void Quantizer::encode(Span rows, const Buffers& buffers, uint8_t* codes) const {
   const int64_t k = call_.k, count = rows.size();
   if (!k) return;
-  if (normalizer_ && !spans_rows()) normalizer_->write(rows);
+  if (prologue_ && !spans_rows()) prologue_->write(rows);
   const float* values = values_of(rows, {0, k}, buffers);
   // The division leaves the memory idle, so it fetches the rows that come next.
   const uint8_t* next = element(inputs_[DynamicQuant::kX], std::min(rows.end, call_.rows - count) * k);

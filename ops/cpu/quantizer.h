@@ -2,21 +2,18 @@
 #pragma once
 
 #include "ops/cpu/arena.h"
-#include "ops/cpu/normalizer.h"
+#include "ops/cpu/prologue.h"
 
 namespace oea::cpu {
 
 class Quantizer {
  public:
-  // With a normalizer, x is its output and is written on the way.
+  // A prologue writes x on the way.
   Quantizer(const DynamicQuant& op, const QuantDescriptor& call, Inputs inputs, void* scale, float* offset,
-            const Normalizer* normalizer, const Kernels& kernels);
+            const Prologue* prologue, const Kernels& kernels);
 
   // Finds the parameters that span rows. It comes before any row is encoded.
   void measure(Threads& threads);
-
-  // Rows that are encoded together: each one's long chain of range, scale and division then hides behind the next.
-  static int64_t rows_together(int64_t k) { return std::clamp<int64_t>(4096 / std::max<int64_t>(k, 1), 1, 32); }
 
   // One task's memory.
   struct Buffers {
@@ -43,7 +40,7 @@ class Quantizer {
   Inputs inputs_;
   void* scale_;
   float* offset_;
-  const Normalizer* normalizer_;
+  const Prologue* prologue_;
   const Kernels& kernels_;
   int64_t group_, groups_;  // along a row
   int64_t channel_rows_;    // that share their parameters in perchannel

@@ -1,5 +1,7 @@
 #include "ops/cpu/sink.h"
 
+#include <cstring>
+
 #include "ops/cpu/prefetch.h"
 
 namespace oea::cpu {
@@ -14,7 +16,22 @@ Operand operand_of(const Tensor& tensor, int64_t width) {
   return {tensor.data, tensor.type, count > width ? width : 0, count == 1};
 }
 
+bool same_zero_points(const Operand& a, const Operand& b, int64_t width) {
+  return a.type == b.type && a.scalar == b.scalar &&
+         (a.data == b.data || !std::memcmp(a.data, b.data, a.scalar ? 1 : width));
+}
+
 }  // namespace
+
+BoundStep* append_step(BoundStep* begin, BoundStep* end, const BoundStep& step, int64_t width) {
+  *end = step;
+  if (step.kind == Step::dequantize && end != begin && end[-1].kind == Step::quantize &&
+      same_zero_points(end[-1].second, step.second, width)) {
+    end[-1].centred = true;
+    end->kind = Step::mul;
+  }
+  return end + 1;
+}
 
 Sink::Sink(void* out, Type out_type, int64_t width)
     : out_(static_cast<char*>(out)), out_type_(out_type), out_bytes_(bit_width(out_type) / 8), width_(width) {}
@@ -40,12 +57,32 @@ bool Sink::takes(const Elementwise& op, Inputs operands, const Shape& values) {
 }
 
 void Sink::add(const Step& step, Inputs operands) {
-  BoundStep& bound = steps_[count_++] = {step.kind, {}, {}};
+  BoundStep bound{step.kind, {}, {}};
   halved_ |= step.kind == Step::swiglu;
   if (step.kind == Step::lookup) bound.first = {operands[step.operand].data, Type::float32, 0, true};
   if (is_arithmetic(step.kind) || is_affine(step.kind))
     bound.first = operand_of(operands[step.operand], width_ >> halved_);
   if (is_affine(step.kind)) bound.second = operand_of(operands[step.operand + 1], width_ >> halved_);
+  append_step(steps_, steps_ + count_++, bound, width_ >> halved_);
+}
+
+void Sink::pour(const Tensor& x, Span rows, Span columns, const Kernels& kernels) const {
+  const uint8_t* const from =
+      x.as<uint8_t>() + (rows.begin * width_ + columns.begin) * (x.type == Type::float32 ? 4 : 1);
+  Pass pass{rows.size(), columns.size(), from, x.type, width_, nullptr, Type::none, 0};
+  receive(pass, rows.begin, columns.begin);
+  kernels.run_pass(pass);
+}
+
+void Sink::prefetch_columns(int64_t column, int64_t columns) const {
+  for (int i = 0, halved = 0; i < count_; halved |= steps_[i++].kind == Step::swiglu) {
+    for (const Operand* operand : {&steps_[i].first, &steps_[i].second}) {
+      if (!operand->data || operand->scalar || operand->row_stride) continue;
+      const int64_t bytes = operand->type == Type::float32 ? 4 : 1;
+      prefetch_for_reading(static_cast<const char*>(operand->data) + (column >> halved) * bytes,
+                           (columns >> halved) * bytes);
+    }
+  }
 }
 
 void Sink::prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "ops/cpu/kernels.h"
+#include "ops/cpu/partition.h"
 
 namespace oea::cpu {
+
+// Appends a step for rows of `width`, sparing it what would only undo the step before. Returns the new end.
+BoundStep* append_step(BoundStep* begin, BoundStep* end, const BoundStep& step, int64_t width);
 
 class Sink {
  public:
@@ -24,7 +28,11 @@ class Sink {
     pass.row = row, pass.column = column;
   }
 
-  // Asks for the memory that such a pass will touch.
+  // Runs such a pass over a part of x.
+  void pour(const Tensor& x, Span rows, Span columns, const Kernels& kernels) const;
+
+  // These ask for the memory that such a pass will touch: what all rows share, and the rest.
+  void prefetch_columns(int64_t column, int64_t columns) const;
   void prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const;
 
  private:

@@ -23,6 +23,14 @@ void run_lone_elementwise(const Node& node, RunValues& values, const Kernels& ke
   run_elementwise(std::get<Elementwise>(node.op), inputs, out, kernels, threads);
 }
 
+template <class Op>
+void add_to(Prologue& prologue, const Node& node, RunValues& values) {
+  const Inputs inputs = values.inputs_of(node);
+  Tensor out = resolve_node<Op>(node, inputs);
+  out.data = values.make_needed(node, 0, out);
+  prologue.add(std::get<Op>(node.op), inputs, out);
+}
+
 void run_lone_attention(const Node& node, RunValues& values, const Kernels& kernels, Threads& threads) {
   const Inputs inputs = values.inputs_of(node);
   const AttentionDescriptor call = resolve_node<Attention>(node, inputs);
@@ -67,42 +75,41 @@ void* RunValues::make_needed(const Node& node, int slot, const Tensor& descripti
 void Stage::run(RunValues& values, const Kernels& kernels, Threads& threads) const {
   if (attention) return run_lone_attention(*attention, values, kernels, threads);
 
-  std::optional<Normalizer> normalizer;
-  if (normalize) {
-    const Inputs inputs = values.inputs_of(*normalize);
-    void* const y = values.make_needed(*normalize, 0, resolve_node<Normalize>(*normalize, inputs));
-    normalizer.emplace(std::get<Normalize>(normalize->op), inputs, static_cast<float*>(y), kernels);
-    if (!quantize) return normalizer->write_all(threads);
+  Prologue rows(prologue.size(), kernels, threads, values.arena());
+  for (const Node* node : prologue) {
+    std::holds_alternative<Normalize>(node->op) ? add_to<Normalize>(rows, *node, values)
+                                                : add_to<Elementwise>(rows, *node, values);
   }
-  if (!quantize) {
-    return multiply ? run_product(values, nullptr, kernels, threads)
-                    : run_lone_elementwise(*elementwise, values, kernels, threads);
-  }
+  if (!quantize && !multiply) return rows.finish();
+  const Prologue* const pending = rows.before(values[(quantize ? quantize : multiply)->inputs[0]]);
+  if (!quantize) return run_product(values, nullptr, pending, kernels, threads);
 
   const Inputs inputs = values.inputs_of(*quantize);
   const QuantDescriptor call = resolve_node<DynamicQuant>(*quantize, inputs);
   void* const scale = values.make_needed(*quantize, DynamicQuant::kScale, call.scale);
   void* const offset = call.offset ? values.make_needed(*quantize, DynamicQuant::kOffset, call.offset) : nullptr;
-  Quantizer quantizer(std::get<DynamicQuant>(quantize->op), call, inputs, scale, static_cast<float*>(offset),
-                      normalizer ? &*normalizer : nullptr, kernels);
+  Quantizer quantizer(std::get<DynamicQuant>(quantize->op), call, inputs, scale, static_cast<float*>(offset), pending,
+                      kernels);
   if (!multiply) return quantizer.write_all(values.make_needed(*quantize, DynamicQuant::kY, call.y), threads);
   values.describe(*quantize, DynamicQuant::kY, call.y);
-  run_product(values, &quantizer, kernels, threads);
+  run_product(values, &quantizer, nullptr, kernels, threads);
 }
 
-void Stage::run_product(RunValues& values, Quantizer* quantizer, const Kernels& kernels, Threads& threads) const {
+void Stage::run_product(RunValues& values, Quantizer* quantizer, const Prologue* pending, const Kernels& kernels,
+                        Threads& threads) const {
   const Inputs inputs = values.inputs_of(*multiply);
   const MatmulDescriptor product = resolve_node<QuantMatmul>(*multiply, inputs);
   const auto multiply_into = [&](const Sink& sink) {
     if (!product.out.shape.count()) {
-      // The quantizer's other outputs are still wanted.
+      // The other outputs are still wanted.
+      if (pending) pending->write_all();
       Scratch scratch;
       if (quantizer) quantizer->write_all(scratch.take<uint8_t>(inputs[QuantMatmul::kX1].bytes()), threads);
       return;
     }
     if (quantizer) quantizer->measure(threads);
     const int32_t* sums = given_sums == kAbsent ? nullptr : values[given_sums].as<int32_t>();
-    for_node(*multiply, [&] { matmul->run(product, inputs, quantizer, sums, sink, threads); });
+    for_node(*multiply, [&] { matmul->run(product, inputs, {quantizer, nullptr, pending}, sums, sink, threads); });
   };
 
   if (elementwise) {

@@ -13,6 +13,7 @@ class RunValues {
   RunValues(const std::vector<Value>& values, Frame& frame, Arena& arena);
 
   Tensor& operator[](int value) { return tensors_[value]; }
+  Arena& arena() { return arena_; }
   Inputs inputs_of(const Node& node);
   // Gives an output its type and shape.
   void describe(const Node& node, int slot, const Tensor& description);
@@ -28,9 +29,10 @@ class RunValues {
   Tensor* tensors_;
 };
 
-// An Attention, or any stretch of Normalize, DynamicQuantV3, QuantMatmulV5, Elementwise.
+// An Attention, or any stretch of a prologue, DynamicQuantV3, QuantMatmulV5, and Elementwise as its epilogue.
 struct Stage {
-  const Node *normalize = nullptr, *quantize = nullptr, *multiply = nullptr, *elementwise = nullptr;
+  std::vector<const Node*> prologue;
+  const Node *quantize = nullptr, *multiply = nullptr, *elementwise = nullptr;
   const Node* attention = nullptr;
   std::unique_ptr<Matmul> matmul;
   int given_sums = kAbsent;
@@ -38,7 +40,8 @@ struct Stage {
   void run(RunValues& values, const Kernels& kernels, Threads& threads) const;
 
  private:
-  void run_product(RunValues& values, Quantizer* quantizer, const Kernels& kernels, Threads& threads) const;
+  void run_product(RunValues& values, Quantizer* quantizer, const Prologue* pending, const Kernels& kernels,
+                   Threads& threads) const;
 };
 
 }  // namespace oea::cpu

@@ -38,8 +38,8 @@ struct Grid {
   explicit operator bool() const { return input >= 0; }
   bool grouped() const { return group_stride != 0; }  // false whenever k has a single group
   int64_t index(int64_t batch, int64_t line, int64_t group = 0) const {
-    return batch * batch_stride + line / lines_per_value * line_stride + group / 2 * pair_stride +
-           group % 2 * group_stride;
+    if (lines_per_value > 1) line /= lines_per_value;
+    return batch * batch_stride + line * line_stride + group / 2 * pair_stride + group % 2 * group_stride;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "tests/native/calls.h"
 
+#include <climits>
 #include <cmath>
 #include <cstring>
 
@@ -31,8 +32,10 @@ class Drawer {
         return {normalize(rows(Type::float32))};
       case Subject::attention:
         return {attention()};
+      case Subject::crowded:
+        return {crowded_product()};
       default:
-        return layer();
+        return c_.one_in(4) ? static_layer() : layer();
     }
   }
 
@@ -221,6 +224,31 @@ class Drawer {
     return call;
   }
 
+  // Bytes around a centre, and one in `rarity` anywhere.
+  void crowd(Operand& operand, int centre, int spread, int rarity) {
+    const int bias = operand.array.type == Type::int8 ? 128 : 0;
+    for (uint8_t& byte : operand.array.bytes) {
+      const int near = centre + static_cast<int>(c_.uniform(-spread, spread) + c_.uniform(-spread, spread));
+      if (c_.noise() % rarity) byte = static_cast<uint8_t>(std::clamp(near, 0, 255) - bias);
+    }
+  }
+
+  // What Pairing is for.
+  Call crowded_product() {
+    const int64_t k = c_.between(192, large_ ? 1000 : 420);
+    const Side x1{c_.pick({Type::int8, Type::uint8}), {}, c_.between(1, large_ ? 90 : 18), 1, false};
+    const Side x2{c_.pick({Type::int8, Type::uint8}), {}, c_.between(128, large_ ? 300 : 150), 1, c_.one_in(2)};
+    Call call = product_with(x1, x2, k, 0, false);
+    std::vector<Operand>& in = call.inputs;
+    call.attributes["out_type"] = c_.pick({"float32", "int32"});
+    const int centre = c_.pick({0, 128, 200});
+    crowd(in[QuantMatmul::kX1] = matrix(x1, k, false), centre, c_.pick({9, 30}), c_.pick({20, 100, 9999}));
+    crowd(in[QuantMatmul::kX1Offset] = codes(x1.format, {}), centre, 0, INT_MAX);
+    crowd(in[QuantMatmul::kX2], c_.pick({128, 110}), c_.pick({9, 40}), c_.pick({100, 1000, 99999}));
+    in[QuantMatmul::kX2].constant = true;
+    return call;
+  }
+
   void add_quantization(Call& call, Type type, const Shape& shape, float scale) {
     call.inputs.push_back(numbers(Type::float32, shape, scale, 2 * scale));
     call.inputs.push_back(codes(type, c_.pick({shape, Shape{}})));
@@ -318,6 +346,21 @@ class Drawer {
     product.inputs[QuantMatmul::kX1Offset] = result_of(quantize, DynamicQuant::kOffset);
     chain.push_back(product);
     if (!c_.one_in(4)) chain.push_back(elementwise(result_of(product, 0)));
+    return chain;
+  }
+
+  Chain static_layer() {
+    Chain chain;
+    Operand x = rows(Type::float32);
+    if (c_.one_in(2)) x = result_of(chain.emplace_back(normalize(x)), 0);
+    if (c_.one_in(2)) x = result_of(chain.emplace_back(elementwise(x)), 0);
+    const Side x1{c_.pick({Type::int8, Type::uint8}), {}, 0, 1, false};
+    Call quantize{"Elementwise", {{"steps", "quantize"}, {"out_type", name_of(x1.format)}}, {x}};
+    add_quantization(quantize, x1.format, {}, 0.03f);
+    chain.push_back(quantize);
+    const Side x2{format_beside(x1.format), {}, size(80, 200), 1, c_.one_in(2)};
+    Call& product = chain.emplace_back(product_with(x1, x2, x.array.shape[-1], 0, false));
+    product.inputs[QuantMatmul::kX1] = result_of(quantize, 0);
     return chain;
   }
 

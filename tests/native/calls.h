@@ -62,9 +62,10 @@ struct Call {
 // Each call reads the one before it.
 using Chain = std::vector<Call>;
 
-enum class Subject { dynamic_quant, quant_matmul, elementwise, normalize, attention, joined };
+enum class Subject { dynamic_quant, quant_matmul, elementwise, normalize, attention, joined, crowded };
 constexpr Subject kSubjects[] = {Subject::dynamic_quant, Subject::quant_matmul, Subject::elementwise,
-                                 Subject::normalize,     Subject::attention,    Subject::joined};
+                                 Subject::normalize,     Subject::attention,    Subject::joined,
+                                 Subject::crowded};
 
 // A valid chain with finite values. A large one is worth several threads.
 Chain draw_chain(Choices& choices, Subject subject, bool large);

@@ -25,6 +25,7 @@ check-optimized: $(VENV)/.build-tools
 	$(CONFIGURE) -B build/optimized -DOEA_PROVIDER=OFF -DOEA_WERROR=ON
 	$(CMAKE) --build build/optimized --target tester
 	build/optimized/tests/native/tester kernels 256
+	build/optimized/tests/native/tester pairing
 
 fuzz: build-asan
 	build/asan/tests/native/fuzz -seed=1 -max_total_time=$(FUZZ_SECONDS) -max_len=256 -len_control=0 -verbosity=0 \

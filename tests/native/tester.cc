@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "ops/cpu/kernels.h"
 #include "ops/cpu/partition.h"
 #include "ops/spec/checks.h"
 #include "python/binding/thread_pool.h"
@@ -94,6 +95,28 @@ void test_kernels(Seeds seeds) {
   expect(seeds.rounds < 64 || modes.size() == static_cast<size_t>(MatmulMode::t_cg) + 1, "some mode was never drawn");
 }
 
+// Pairing depends on the data, so this shows that the draws above reach all of it.
+void test_pairing(Seeds seeds) {
+  static const cpu::Pairing* real;
+  static int paired_tiles, layer_tiles, row_outliers;
+  for_each_chain(seeds, 16, [](const Chain& chain, cpu::Kernels kernels) {
+    if (!kernels.pairing) return;
+    real = kernels.pairing;
+    cpu::Pairing counting = *real;
+    counting.paired.tiles[3][3].whole = [](const cpu::Tile& tile) {
+      ++paired_tiles, real->paired.tiles[3][3].whole(tile);
+    };
+    counting.layers.tiles[3][3].whole = [](const cpu::Tile& tile) {
+      ++layer_tiles, real->layers.tiles[3][3].whole(tile);
+    };
+    counting.add_row_outliers = [](const cpu::RowOutliers& list) { ++row_outliers, real->add_row_outliers(list); };
+    kernels.pairing = &counting;
+    CountingThreads one(1);
+    CompiledChain(chain, kernels, Edge::back).run(one);
+  });
+  expect(!real || (paired_tiles && layer_tiles && row_outliers), "a kernel of Pairing never ran");
+}
+
 void test_concurrency(Seeds seeds) {
   for_each_chain(seeds, 1, [](const Chain& chain, const cpu::Kernels& kernels) {
     const CompiledChain compiled(chain, kernels, Edge::back);
@@ -178,11 +201,13 @@ void test_partition(Seeds) {
 int main(int count, char** arguments) {
   using namespace oea::test;
   const std::map<std::string, void (*)(Seeds)> suites = {{"kernels", test_kernels},
+                                                         {"pairing", test_pairing},
                                                          {"concurrency", test_concurrency},
                                                          {"allocation", test_allocation},
                                                          {"partition", test_partition}};
   if (count < 2 || suites.count(arguments[1]) == 0) {
-    std::fprintf(stderr, "usage: %s kernels|concurrency|allocation|partition [ROUNDS [FIRST_SEED]]\n", arguments[0]);
+    std::fprintf(stderr, "usage: %s kernels|pairing|concurrency|allocation|partition [ROUNDS [FIRST_SEED]]\n",
+                 arguments[0]);
     return 2;
   }
   try {

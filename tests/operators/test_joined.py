@@ -132,6 +132,23 @@ def test_joined_nodes_give_the_bits_of_separate_ones(scheme, isa, rng):
             assert_same_bits(result, separate[name], f"{name} of {tokens} x {k} x {n}")
 
 
+@pytest.mark.parametrize("branch", ["dequantize", "add", "swiglu"])
+@pytest.mark.parametrize("tokens", [(1,), (2, 7), (3, 50), (2, 0)])
+def test_nodes_before_a_static_product_give_the_bits_of_separate_ones(branch, tokens, isa, rng):
+    layer = Layer(rng, "w8a8", tokens, 264)
+    layer.nodes, layer.outputs = [], []
+    [x] = layer.add("Normalize", {"x": "x", "scale": layer.constant(layer.normal(264))}, ["normalized"])
+    codes = layer.add_epilogue(x, 264, "mul,quantize")
+    step, zero = layer.constant(np.float32(0.05)), layer.constant(np.int8(-3))
+    layer.activations = {"x1": codes, "x1_scale": step, "x1_offset": zero}
+    for n in (140, 38):
+        layer.add_product(n, str(rng.choice(EPILOGUES)))
+    outputs = list(dict.fromkeys([layer.add_epilogue(codes, 264, branch), *layer.outputs]))
+    joined = run_graph(layer.nodes, layer.feeds, layer.constants, outputs, int(rng.choice(THREAD_COUNTS)))
+    separate = layer.run_node_by_node()
+    assert_same_bits(joined, [separate[name] for name in outputs])
+
+
 def integer_product_session(weight, **quantization):
     """DynamicQuantV3, whose offset is the zero point of a product with int32 output."""
     domain = {"domain": "ascend.quant"}

@@ -92,8 +92,33 @@ def test_two_groups_that_would_wait_for_each_other_are_split(tmp_path):
     assert len(checked_groups(model_of(nodes), tmp_path)) == 3
 
 
-@settings(max_examples=40)
-@given(st.lists(st.tuples(st.sampled_from("npef"), st.integers(0, 4), st.integers(0, 6)), min_size=2, max_size=14))
+def static_linear(x, y):
+    """The product of x's codes, and those codes as floats again under the name `y`_input."""
+    rounding = ["step", "zero"]
+    return [
+        ours("Elementwise", [x, *rounding], [f"{y}_bytes"], steps="quantize", out_type="int8"),
+        ours("QuantMatmulV5", [f"{y}_bytes", "w", "step", "w_scale", "", "zero"], [y]),
+        ours("Elementwise", [f"{y}_bytes", *rounding], [f"{y}_input"], steps="dequantize"),
+    ]
+
+
+ROUNDING = {"step": np.array(0.03, np.float32), "zero": np.array(-7, np.int8)}
+
+
+def test_a_static_layer_is_one_group_from_its_norm_to_its_epilogue(tmp_path):
+    nodes = [ours("Normalize", ["x", "w_scale"], ["n"]), *static_linear("n", "p"), add("p", "p_input", "y")]
+    (group,) = checked_groups(model_of(nodes, constants=ROUNDING), tmp_path)
+    assert sorted(group.split("+")) == ["Elementwise"] * 3 + ["Normalize", "QuantMatmulV5"]
+
+
+def test_a_group_ends_at_an_epilogue(tmp_path):
+    nodes = [*static_linear("x", "p")[:2], *static_linear("p", "y")[:2]]
+    groups = checked_groups(model_of(nodes, constants=ROUNDING), tmp_path)
+    assert groups == ["Elementwise+QuantMatmulV5+Elementwise", "QuantMatmulV5"]
+
+
+@settings(max_examples=80)
+@given(st.lists(st.tuples(st.sampled_from("npefs"), st.integers(0, 4), st.integers(0, 6)), min_size=2, max_size=14))
 def test_any_graph_is_claimed_whole(tmp_path_factory, steps):
     nodes, values, quantized = [], ["x"], set()
     for kind, first, second in steps:
@@ -101,6 +126,10 @@ def test_any_graph_is_claimed_whole(tmp_path_factory, steps):
         if kind == "p" and x not in quantized:
             nodes.append(quantize(x))
             quantized.add(x)
+        if kind == "s":
+            nodes += static_linear(x, y)
+            values += [y, f"{y}_input"]
+            continue
         choices = {
             "n": ours("Normalize", [x, "w_scale"], [y]),
             "p": product(x, y),
@@ -110,7 +139,7 @@ def test_any_graph_is_claimed_whole(tmp_path_factory, steps):
         nodes.append(choices[kind])
         values.append(y)
     read = {name for node in nodes for name in node.input}
-    model = model_of(nodes, outputs={name: MATRIX for name in values if name not in read})
+    model = model_of(nodes, outputs={name: MATRIX for name in values if name not in read}, constants=ROUNDING)
     ran = [op_type for group in checked_groups(model, tmp_path_factory.getbasetemp()) for op_type in group.split("+")]
     assert sorted(ran) == sorted(node.op_type for node in nodes if node.domain)
 

@@ -82,7 +82,9 @@ OEA_INLINE Ints to_hifloat8(Floats x) {
 // The code of value + offset in its low byte. uint8 rounds the value first, as QuantizeLinear does.
 template <Type kFormat>
 OEA_INLINE Ints to_code(Floats value, Floats offset) {
-  if constexpr (kFormat == Type::uint8) return nearest_int(clamp(nearest(value) + offset, splat(0.f), splat(255.f)));
+  if constexpr (kFormat == Type::uint8) {
+    return (Ints)((Words)nearest_int(clamp(value, -offset, 255.f - offset)) + (Words)nearest_int(offset));
+  }
   value += offset;
   if constexpr (kFormat == Type::int8) return nearest_int(clamp(value, splat(-128.f), splat(127.f)));
   if constexpr (kFormat == Type::int4) return nearest_int(clamp(value, splat(-8.f), splat(7.f)));

@@ -156,16 +156,23 @@ OEA_INLINE void store_padded(void* to, Vector x, int64_t count) {
   store(to, x, least(whole_steps(count), sizeof x / sizeof x[0]));
 }
 
-void pack_integers(const RowPacking& row, int shift, int32_t* sums) {
-  const uint8_t* const codes = row.codes;
-  const int64_t length = row.count, group = row.group, group_bytes = row.group_bytes;
-  const bool widened = row.row_type != Type::int8;
-  uint8_t* to = row.to;
-  for (int64_t start = 0; start < length; start += group, to += group_bytes) {
-    const int64_t size = least(group, length - start);
+// Calls pack(codes, size, to) for each group of each row.
+template <class Pack>
+OEA_INLINE void for_groups(const RowPacking& given, Pack pack) {
+  const RowPacking p = given;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    uint8_t* to = p.to + row * p.row_bytes;
+    for (int64_t start = 0; start < p.count; start += p.group, to += p.group_bytes)
+      pack(p.codes + row * p.codes_stride + start, least(p.group, p.count - start), to);
+  }
+}
+
+void pack_integers(const RowPacking& rows, int shift, int32_t* sums) {
+  const bool widened = rows.row_type != Type::int8;
+  for_groups(rows, [&](const uint8_t* codes, int64_t size, uint8_t* to) OEA_LAMBDA {
     Ints sum = {};
     for_vectors<kVectorBytes>(size, [&](int64_t i, auto count) OEA_LAMBDA {
-      const Bytes x = first(load<Bytes>(codes + start + i, count) + static_cast<uint8_t>(shift), count, Bytes{});
+      const Bytes x = first(load<Bytes>(codes + i, count) + static_cast<uint8_t>(shift), count, Bytes{});
       sum = add_bytes(sum, (Words)x);
       if (!widened) return store_padded(to + i, x, count);
 #if defined(OEA_PORTABLE) || defined(OEA_NO_BYTE_DOT)
@@ -176,26 +183,22 @@ void pack_integers(const RowPacking& row, int shift, int32_t* sums) {
 #endif
     });
     *sums++ = total(sum)[0];
-  }
+  });
 }
 
-void pack_floats(const RowPacking& row, const float* values) {
-  const uint8_t* const codes = row.codes;
-  const int64_t length = row.count, group = row.group, group_bytes = row.group_bytes;
-  const int element_bytes = row.row_type == Type::float32 ? 4 : 2;
-  uint8_t* to = row.to;
-  for (int64_t start = 0; start < length; start += group, to += group_bytes) {
-    const int64_t size = least(group, length - start);
+void pack_floats(const RowPacking& rows, const float* values) {
+  const int element_bytes = rows.row_type == Type::float32 ? 4 : 2;
+  for_groups(rows, [&](const uint8_t* codes, int64_t size, uint8_t* to) OEA_LAMBDA {
     // Code 0 is zero in every format.
     for (int64_t i = 0; i < whole_steps(size); i += kLanes) {
-      const Floats x = look_up(values, widen_unsigned(load_up_to<LaneBytes>(codes, start + i, size - i)));
+      const Floats x = look_up(values, widen_unsigned(load_up_to<LaneBytes>(codes, i, size - i)));
       const auto write = [&](auto count) OEA_LAMBDA {
         if (element_bytes == 4) return store(to + 4 * i, x, count);
         store(to + 2 * i, __builtin_convertvector((Words)x >> 16, LaneHalves), count);
       };
       whole_steps(size) - i >= kLanes ? write(Whole{}) : write(whole_steps(size) - i);
     }
-  }
+  });
 }
 
 void widen_zeros(const int8_t* from, int64_t length, int32_t shift, int32_t* to) {

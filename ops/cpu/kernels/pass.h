@@ -33,6 +33,7 @@ class Patch {
         Patch copy = *this;
         return copy.finish_gated(step + 1, end);
       }
+      if (step->kind == Step::quantize && step + 1 == end && pass_.to_type != Type::float32) return write_codes(*step);
       apply(*step);
     }
     write();
@@ -139,9 +140,31 @@ class Patch {
     map([&](Floats, int r, int v) OEA_LAMBDA { return copy[r][v]; });
   }
 
+  OEA_INLINE void divide(const Operand& operand) {
+    combine(operand, [](Floats x, Floats y) OEA_LAMBDA { return x / y; });
+  }
+
+  // The ends are whole, so rounding may come after the clamp.
+  OEA_INLINE void divide_and_clamp(const BoundStep& step, Floats (&zeros)[kVectors]) {
+    divide(step.first);
+    read_zero_points(step.second, zeros);
+    const float low = step.second.type == Type::int8 ? -128.f : 0.f;
+    map([&](Floats x, int, int v) OEA_LAMBDA { return clamp(x, low - zeros[v], low + 255.f - zeros[v]); });
+  }
+
+  // A last quantize rounds as it converts.
+  OEA_INLINE void write_codes(const BoundStep& step) {
+    Floats zeros[kVectors];
+    divide_and_clamp(step, zeros);
+    uint8_t* const to = static_cast<uint8_t*>(pass_.to) + row_ * pass_.to_stride + column_;
+    each<kRows, kVectors>([&, stride = pass_.to_stride](int r, int v) OEA_LAMBDA {
+      const Words codes = (Words)nearest_int(x_[r][v]) + (Words)nearest_int(zeros[v]);
+      store(to + r * stride + v * kLanes, low_bytes((Ints)codes), count_);
+    });
+  }
+
   OEA_INLINE void apply(const BoundStep& step) {
     const auto multiply = [](Floats x, Floats y) OEA_LAMBDA { return x * y; };
-    const auto divide = [](Floats x, Floats y) OEA_LAMBDA { return x / y; };
     Floats zeros[kVectors];
     switch (step.kind) {
       case Step::add:
@@ -154,13 +177,12 @@ class Patch {
       case Step::mul:
         return combine(step.first, multiply);
       case Step::div:
-        return combine(step.first, divide);
-      case Step::quantize: {
-        const Floats low = splat(step.second.type == Type::int8 ? -128.f : 0.f), high = low + 255.f;
-        combine(step.first, divide);
-        read_zero_points(step.second, zeros);
-        return map([&](Floats x, int, int v) OEA_LAMBDA { return clamp(nearest(x) + zeros[v], low, high); });
-      }
+        return divide(step.first);
+      case Step::quantize:
+        divide_and_clamp(step, zeros);
+        map([](Floats x, int, int) OEA_LAMBDA { return nearest(x); });
+        if (!step.centred) map([&](Floats x, int, int v) OEA_LAMBDA { return x + zeros[v]; });
+        return;
       case Step::relu:
         return map([](Floats x, int, int) OEA_LAMBDA { return relu(x); });
       case Step::gelu:
@@ -245,7 +267,7 @@ __attribute__((noinline)) void run_patches(const Pass& pass, int64_t row, int64_
 // The tallest patches that the registers hold, and then single rows.
 template <int kVectors, class Count>
 OEA_INLINE void run_columns(const Pass& pass, int64_t column, int64_t end_column, Count count) {
-  constexpr int kRows = kVectors == 1 ? 4 : kRegisters == 32 ? 3 : 2;
+  constexpr int kRows = kVectors == 1 ? 4 : kRegisters == 32 ? 4 : 2;
   if (column == end_column) return;
   const int64_t tall = pass.rows / kRows * kRows;
   if (tall) run_patches<kRows, kVectors>(pass, 0, tall, column, end_column, count);

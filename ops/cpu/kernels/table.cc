@@ -4,15 +4,19 @@
 #include "ops/cpu/kernels/rows.h"
 #include "ops/cpu/kernels/softmax.h"
 #include "ops/cpu/kernels/tile.h"
+#ifdef OEA_BF16
+#include "ops/cpu/kernels/pairing.h"
+#endif
 
 namespace oea::cpu {
 namespace {
 
-constexpr Kernels make_table() {
+constexpr Kernels make_table(const Pairing* pairing = nullptr) {
   Kernels table{};
   table.lanes = kLanes;
   table.panel = kPanel;
   table.signed_weights = kSignedWeights;
+  table.pairing = pairing;
 
   // Sixteen registers hold fewer rows when a product or a decoder needs some of them.
 #if defined(OEA_PORTABLE)
@@ -66,5 +70,10 @@ constexpr Kernels make_table() {
 
 extern const Kernels OEA_TABLE;
 constexpr Kernels OEA_TABLE = make_table();
+
+#ifdef OEA_BF16
+extern const Kernels kAvx512Zen;
+constexpr Kernels kAvx512Zen = make_table(&kPairing);
+#endif
 
 }  // namespace oea::cpu

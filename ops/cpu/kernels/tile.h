@@ -117,15 +117,28 @@ OEA_INLINE void multiply(typename Weights::Sum (&sums)[kRows][kVectors], Cursor&
   accumulate<Weights, kTrips>(sums, at, steps, tile);
 }
 
+// Sums that are taken up again lie in rows as wide as a panel.
+template <class Sum, int kRows, int kVectors>
+OEA_INLINE void load_sums(Sum (&sums)[kRows][kVectors], const void* from) {
+  each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
+    sums[r][v] = load<Sum>(static_cast<const float*>(from) + r * kPanel + v * kLanes);
+  });
+}
+
+template <class Sum, int kRows, int kVectors>
+OEA_INLINE void store_sums(const Sum (&sums)[kRows][kVectors], void* to, int64_t stride = kPanel) {
+  each<kRows, kVectors>([&](int r, int v)
+                            OEA_LAMBDA { store(static_cast<float*>(to) + r * stride + v * kLanes, sums[r][v]); });
+}
+
 template <class Weights, int kRows, int kVectors>
 void run_whole(const Tile& given) {
   const Tile tile = given;  // a copy, which no store can change
   typename Weights::Sum sums[kRows][kVectors] = {};
+  if (tile.resumes) load_sums(sums, tile.sums);
   Cursor at = start_of(tile);
   multiply<Weights, 1>(sums, at, tile.steps, tile);
-  each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA {
-    store(static_cast<float*>(tile.sums) + r * tile.sums_stride + v * kLanes, sums[r][v]);
-  });
+  store_sums(sums, tile.sums, tile.sums_stride);
 }
 
 // The tile's vectors from kFirst on. Their totals wait in L1 where the registers cannot hold them beside the sums.
@@ -135,10 +148,8 @@ __attribute__((noinline)) void run_group_columns(const Tile& tile) {
   constexpr bool kInRegisters = 2 * kRows * kVectors + kVectors + 2 <= kRegisters;
   float* const out = static_cast<float*>(tile.sums) + kFirst * kLanes;
   Floats totals[kRows][kVectors] = {};
-  const auto store_totals = [&]() OEA_LAMBDA {
-    each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA { store(out + r * kPanel + v * kLanes, totals[r][v]); });
-  };
-  if constexpr (!kInRegisters) store_totals();
+  if (kInRegisters && tile.resumes) load_sums(totals, out);
+  if (!kInRegisters && !tile.resumes) store_sums(totals, out);
   Cursor at = start_of(tile, kFirst);
   if constexpr (kFirst > 0) {
     const int64_t steps = (tile.groups - 1) * tile.group_steps + tile.steps;
@@ -182,7 +193,7 @@ __attribute__((noinline)) void run_group_columns(const Tile& tile) {
       add_scaled([](Floats row_scale, int) OEA_LAMBDA { return row_scale; });
     }
   }
-  if constexpr (kInRegisters) store_totals();
+  if constexpr (kInRegisters) store_sums(totals, out);
 }
 
 template <class Weights, int kRows, int kVectors>

@@ -26,8 +26,10 @@ OEA_INLINE Ints splat(int32_t x) { return x - Ints{}; }
 OEA_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 OEA_INLINE Floats magnitude_of(Floats x) { return (Floats)((Words)x & 0x7fffffff); }
 OEA_INLINE Floats clamp(Floats x, Floats low, Floats high) { return lesser(high, greater(low, x)); }
+#ifndef OEA_AVX512
 // Ties to even. Magnitudes from 2^22 on stay about that large.
 OEA_INLINE Floats nearest(Floats x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+#endif
 
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;

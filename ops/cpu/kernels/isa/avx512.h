@@ -21,6 +21,7 @@ OEA_INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a
 // A NaN in b comes through.
 OEA_INLINE Floats lesser(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 OEA_INLINE Floats greater(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+OEA_INLINE Floats nearest(Floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
 OEA_INLINE Ints nearest_int(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
 
 OEA_INLINE Ints widen_signed(LaneBytes x) { return (Ints)_mm512_cvtepi8_epi32((__m128i)x); }
@@ -78,6 +79,22 @@ OEA_INLINE Floats dot_bfloat16(Floats sum, Words weights, Words activations) {
 // Reads seven bits of each index.
 OEA_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes index) {
   return (Bytes)_mm512_permutex2var_epi8(_mm512_load_si512(table), (__m512i)index, _mm512_load_si512(table + 64));
+}
+
+// Kept in order among the dot products, or the compiler would run out of registers.
+OEA_INLINE Words add_bytewise(Words a, Words b) {
+  Words sum;
+  asm volatile("vpaddb %2, %1, %0" : "=v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+OEA_INLINE Bytes subtract_saturating(Bytes a, Bytes b) { return (Bytes)_mm512_subs_epi8((__m512i)a, (__m512i)b); }
+OEA_INLINE uint64_t differing_bytes(Bytes a, Bytes b) { return _mm512_cmpneq_epi8_mask((__m512i)a, (__m512i)b); }
+
+// These take the lanes in which `wanted` is not zero.
+OEA_INLINE __mmask16 lanes_of(Words wanted) { return _mm512_test_epi32_mask((__m512i)wanted, (__m512i)wanted); }
+OEA_INLINE int count_lanes(Words wanted) { return __builtin_popcount(lanes_of(wanted)); }
+OEA_INLINE Words keep_lanes(Words x, Words wanted) {
+  return (Words)_mm512_mask_compress_epi32((__m512i)x, lanes_of(wanted), (__m512i)x);
 }
 #endif
 
