@@ -247,6 +247,8 @@ struct Kernels {
   // Rows.
   void (*widen)(Type from_type, const void* from, int64_t count, const float* factors, float* to);
 
+  // The transform of each `size` values of x * factors. The factors may be null, and `to` may be x.
+  void (*hadamard)(const float* x, int64_t count, const float* factors, int64_t size, float* to);
   // Without `lowest`, `highest` gets the largest magnitude. A NaN reaches one of the two.
   void (*ranges)(const float* x, int64_t count, int64_t group, float* lowest, float* highest);
   void (*extend_ranges)(const float* x, int64_t count, float* lowest, float* highest);

@@ -31,7 +31,7 @@ Quantizer::Quantizer(const DynamicQuant& op, const QuantDescriptor& call, Inputs
 
 Quantizer::Buffers Quantizer::take_buffers(Arena& arena) const {
   const bool smoothed = static_cast<bool>(inputs_[DynamicQuant::kSmoothScales]);
-  const bool in_place = inputs_[DynamicQuant::kX].type == Type::float32 && !smoothed;
+  const bool in_place = inputs_[DynamicQuant::kX].type == Type::float32 && !smoothed && !op_.hadamard_size;
   const int64_t rows = rows_together(call_.k);
   return {in_place ? nullptr : arena.take<float>(rows, call_.k), smoothed ? arena.take<float>(call_.k) : nullptr,
           op_.symmetric ? nullptr : arena.take<float>(rows, groups_), arena.take<float>(rows, groups_)};
@@ -53,13 +53,19 @@ const float* Quantizer::factors_of(int64_t row, Span columns, float* buffer) con
   return buffer;
 }
 
-// x times its smooth scales in float32, in rows of k.
+// x times its smooth scales, and transformed, in float32 and in rows of k.
 const float* Quantizer::values_of(Span rows, Span columns, const Buffers& buffers) const {
   const Tensor& x = inputs_[DynamicQuant::kX];
   if (!buffers.values) return x.as<float>() + rows.begin * call_.k + columns.begin;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    kernels_.widen(x.type, element(x, row * call_.k + columns.begin), columns.size(),
-                   factors_of(row, columns, buffers.factors), buffers.values + (row - rows.begin) * call_.k);
+    const void* from = element(x, row * call_.k + columns.begin);
+    const float* factors = factors_of(row, columns, buffers.factors);
+    float* const to = buffers.values + (row - rows.begin) * call_.k;
+    if (x.type != Type::float32 || !op_.hadamard_size) {
+      kernels_.widen(x.type, from, columns.size(), factors, to);
+      from = to, factors = nullptr;
+    }
+    if (op_.hadamard_size) kernels_.hadamard(static_cast<const float*>(from), call_.k, factors, op_.hadamard_size, to);
   }
   return buffers.values;
 }

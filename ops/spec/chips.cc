@@ -211,6 +211,7 @@ const char* extension_in(const DynamicQuant& op, Inputs inputs) {
   if (smooth && smooth.type != x.type) return "the chips take no float32 smooth_scales";
   if (op.mode == QuantMode::pergroup) return "the chips do not quantize in groups";
   if (op.dst_type == Type::uint8 || op.dst_type == Type::float4_e2m1fn) return "the chips do not have this dst_type";
+  if (op.hadamard_size) return "the chips have no Hadamard transform";
   return op.amax_floor != 0 ? "the chips have no amax_floor" : nullptr;
 }
 

@@ -80,6 +80,10 @@ QuantDescriptor resolve(const DynamicQuant& op, Inputs inputs) {
     quant.k = x.shape[-1];
   }
   check_dim("the last dimension of x", quant.k);
+  if (op.hadamard_size && quant.k != kUnknown && quant.k % op.hadamard_size) {
+    refuse("x has shape ", x.shape,
+           "; expected a last dimension that is a multiple of hadamard_size = ", op.hadamard_size);
+  }
 
   if (group_index) {
     quant.experts = count_experts(op, smooth, group_index, quant);

@@ -21,6 +21,7 @@ struct DynamicQuant {
   Type scale_type = Type::float32;  // or float8_e8m0fnu, carried as uint8
   ScaleRounding scale_rounding = ScaleRounding::floor;
   float amax_floor = 0;
+  int64_t hadamard_size = 0;
 };
 
 struct QuantDescriptor {

@@ -130,6 +130,11 @@ void check_combination(const DynamicQuant& op) {
     refuse("dst_type is ", op.dst_type, "; with scale_rounding even expected ", kFixedMantissa);
   }
   if (op.amax_floor > 0 && !op.symmetric) refuse("amax_floor is ", op.amax_floor, ", which needs is_symmetrical=1");
+  if (const int64_t size = op.hadamard_size) {
+    if (size < 64 || size & (size - 1)) refuse("hadamard_size is ", size, "; expected 0, or a power of two from 64 on");
+    if (op.mode == QuantMode::perchannel)
+      refuse("hadamard_size is ", size, ", which quant_mode perchannel does not take");
+  }
 }
 
 Operator parse_dynamic_quant(AttributeReader& read) {
@@ -143,6 +148,7 @@ Operator parse_dynamic_quant(AttributeReader& read) {
   op.scale_type = read.type("scale_type", Type::float32, {Type::float32, Type::float8_e8m0fnu});
   op.scale_rounding = static_cast<ScaleRounding>(read.choice("scale_rounding", {"floor", "ceil", "even"}));
   op.amax_floor = read.magnitude("amax_floor", 0);
+  op.hadamard_size = read.integer("hadamard_size", 0, 0, 4096);
   check_combination(op);
   return op;
 }

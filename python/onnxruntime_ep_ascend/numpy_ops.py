@@ -25,6 +25,7 @@ def dynamic_quant(
     scale_type: DTypeLike = "float32",
     scale_rounding: str = "floor",
     amax_floor: float = 0.0,
+    hadamard_size: int = 0,
     threads: int | None = None,
 ) -> tuple[Array, ...]:
     """Quantize `x` with scales taken from its own values.
@@ -40,6 +41,7 @@ def dynamic_quant(
         "scale_type": scale_type,
         "scale_rounding": scale_rounding,
         "amax_floor": amax_floor,
+        "hadamard_size": hadamard_size,
     }
     return _native.run("DynamicQuantV3", attributes, (x, smooth_scales, group_index), threads)
 

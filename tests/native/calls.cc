@@ -87,7 +87,7 @@ class Drawer {
 
   Operand rows(Type type) {
     Shape shape = c_.one_in(3) ? Shape{c_.between(1, 3)} : Shape{};
-    shape = joined(shape, {size(12, 60), size(140, 600)});
+    shape = joined(shape, {size(12, 60), c_.one_in(5) ? c_.pick({64, 128, 256}) : size(140, 600)});
     return is_integer(type) ? codes(type, shape) : numbers(type, shape, -4, c_.pick({4, 7}), c_.pick({0.f, 0.25f}));
   }
 
@@ -109,6 +109,7 @@ class Drawer {
       call.attributes["scale_type"] = "float8_e8m0fnu";
       call.attributes["scale_rounding"] = c_.pick({"floor", "ceil", "even"});
     }
+    if (shape[-1] % 64 == 0 && c_.one_in(2)) call.attributes["hadamard_size"] = c_.pick<int64_t>({64, 128, 256});
     if (symmetric && c_.one_in(5)) call.attributes["amax_floor"] = 5.f;
     if (c_.one_in(2)) return call;
 

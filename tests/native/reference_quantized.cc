@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "ops/spec/formats.h"
 #include "tests/native/reference.h"
@@ -178,11 +179,19 @@ Expected reference(const DynamicQuant& op, Inputs inputs) {
       int64_t range = op.mode == QuantMode::pertoken ? row : 0, factor = expert * d.k + k;
       if (op.mode == QuantMode::pergroup) range = row * (ranges.size() / d.rows) + k / op.group_size;
       if (op.mode == QuantMode::perchannel) range = row / x.shape[-2] * d.k + k, factor = row % x.shape[-2];
-      const float value = value_at(x, row * d.k + k) * (smooth ? value_at(smooth, factor) : 1);
-      ranges[range].low = std::min(ranges[range].low, value);
-      ranges[range].high = std::max(ranges[range].high, value);
-      elements.emplace_back(value, &ranges[range]);
+      elements.emplace_back(value_at(x, row * d.k + k) * (smooth ? value_at(smooth, factor) : 1), &ranges[range]);
     }
+  }
+  for (int64_t distance = 1; distance < op.hadamard_size; distance *= 2) {
+    for (size_t i = 0; i < elements.size(); ++i) {
+      if (i & distance) continue;
+      float &a = elements[i].first, &b = elements[i + distance].first;
+      std::tie(a, b) = std::pair{a + b, a - b};
+    }
+  }
+  for (const auto& [value, range] : elements) {
+    range->low = std::min(range->low, value);
+    range->high = std::max(range->high, value);
   }
 
   Expected expected(op.symmetric ? 2 : 3);

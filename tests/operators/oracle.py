@@ -95,12 +95,17 @@ def dynamic_quant(
     scale_type="float32",
     scale_rounding="floor",
     amax_floor=0.0,
+    hadamard_size=0,
 ):
     v = x.astype(F32)
     if group_index is not None:
         v = v * np.repeat(smooth_scales.astype(F32), np.diff(group_index, prepend=0), axis=0).reshape(x.shape)
     elif smooth_scales is not None:
         v = v * smooth_scales.astype(F32).reshape((-1, 1) if quant_mode == "perchannel" else -1)
+    for distance in (1 << power for power in range(hadamard_size.bit_length() - 1)):
+        a, b = np.split(v.reshape(-1, 2 * distance), 2, axis=1)
+        with np.errstate(all="ignore"):
+            v = np.concatenate([a + b, a - b], axis=1).reshape(x.shape)
     settings = ("int4" if dst_type == "int32" else dst_type, is_symmetrical, scale_type, scale_rounding, amax_floor)
     if quant_mode == "pergroup":
         groups = [_quantize(v[..., k : k + group_size], -1, *settings) for k in range(0, x.shape[-1], group_size)]

@@ -189,3 +189,16 @@ def test_the_vendors_printed_device_output(isa):
 def test_the_scale_multiplies_by_a_rounded_reciprocal_as_the_chip_does(isa):
     y, _ = oea.dynamic_quant(np.float16([[-1, 2]]), dst_type="int4")
     assert y.astype(int).tolist() == [[-3, 7]]  # exact arithmetic gives the tie -3.5, and so -4
+
+
+@pytest.mark.parametrize("size", [64, 128, 256, 512, 4096])
+@pytest.mark.parametrize("quant_mode", ["pertoken", "pertensor", "pergroup"])
+def test_hadamard_transform(size, quant_mode, isa, rng):
+    for rows in (1, 9):
+        inputs, attributes = draw_call(rng, str(rng.choice(FORMATS)), quant_mode, (rows, size * rng.integers(1, 4)))
+        check(inputs, attributes | {"hadamard_size": size}, int(rng.choice(THREAD_COUNTS)))
+
+
+def test_the_hadamard_matrix_is_sylvesters(isa):
+    y, _ = oea.dynamic_quant(np.eye(256, dtype=np.float32), hadamard_size=256)
+    assert y.tolist() == [[127 * (-1) ** (i & j).bit_count() for j in range(256)] for i in range(256)]

@@ -20,6 +20,12 @@ CASES = [
     ("q, y = DynamicQuantV3(x)", X, "float", [2]),
     ('y, s = DynamicQuantV3<dst_type="int32">(x)', "float[1,8] x = {1, 2, 3, 4, -1, -2, -7, 7}", "int32", [0x79EF4321]),
     ('y, s = DynamicQuantV3<dst_type="hifloat8">(x)', "float[1,2] x = {32768, 17}", "uint8", [0x6E, 0x40]),
+    (
+        "y, s = DynamicQuantV3<hadamard_size=64>(x)",
+        "float[1,64] x = {100, 27" + ", 0" * 62 + "}",
+        "int8",
+        [127, 73] * 32,
+    ),
     ("q, y = DynamicQuantV3<amax_floor=508.0>(x)", X, "float", [4]),
     (
         "q, y = DynamicQuantV3(x, m, e)",

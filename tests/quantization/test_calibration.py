@@ -65,10 +65,19 @@ def two_layers():
 @pytest.mark.parametrize(("target", "budget", "finer"), [("cpu", 0.012, "groups of 32"), ("a2", 0.02, "2 products")])
 def test_the_budget_moves_only_the_harmful_layer_up(out, target, budget, finer):
     source, calibration = two_layers()
-    calm, spiky = oea.quantize(source, out, calibration=calibration, target=target, error_budget=budget).products
+    options = {"target": target, "error_budget": budget, "group_size": 128 if target == "cpu" else None}
+    calm, spiky = oea.quantize(source, out, calibration=calibration, **options).products
     assert (calm.reason, finer in calm.mode, finer in spiky.mode) == ("", False, True)
     assert "over the budget" in spiky.reason
     assert max(calm.error, spiky.error) <= budget
+
+
+def test_a_rotated_layer_over_the_budget_goes_to_groups(out):
+    source, calibration = two_layers()
+    for budget, form in [(0.012, "rotated"), (0.009, "groups of")]:
+        products = oea.quantize(source, out, calibration=calibration, error_budget=budget).products
+        assert form in products[0].mode
+        assert max(product.error or 0 for product in products) <= budget
 
 
 def test_on_a_chip_the_projections_into_attention_have_a_tighter_budget(out):

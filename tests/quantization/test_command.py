@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxruntime_ep_ascend as oea
 from onnxruntime_ep_ascend.cli.main import main
 from tests.quantization.graphs import error, linear, normal, ours
 
@@ -19,10 +20,14 @@ def command(tmp_path, out):
     return run
 
 
-def test_one_command_quantizes(command, out, capsys):
-    assert command() == 0
+def test_one_command_quantizes(command, out, tmp_path, capsys):
+    assert command("--group-size", 128) == 0
     assert "1 of 1" in capsys.readouterr().out
     assert error(ours(out, {"x": X}), X @ W) < 0.01
+
+    assert command() == 0
+    oea.quantize(linear(W), tmp_path / "by_function.onnx")
+    assert out.read_bytes() == (tmp_path / "by_function.onnx").read_bytes()
 
 
 def test_the_json_report_has_errors_and_casts(command, tmp_path, capsys):

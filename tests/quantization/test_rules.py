@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_ascend as oea
-from tests.quantization.graphs import error, linear, model, node, nodes_of, normal, normed, ours, stock
+from tests.graphs import attributes
+from tests.quantization.graphs import error, linear, model, node, nodes_of, normal, normed, ours, stock, stored
 
 K = 256
 
@@ -28,7 +29,8 @@ def test_a_spelled_out_norm_counts_too(out):
     weight = normal(K, 64) / np.minimum(gain, 4)[:, None]  # too ordinary for the weights alone to tell
     nodes = [node("Tanh", ["x"], ["t"]), node("Mul", ["g", "t"], ["h"]), node("MatMul", ["h", "w"], ["y"])]
     oea.quantize(model(nodes, {"x": [None, K]}, {"w": weight, "g": gain}), out, layers=False)
-    assert len(nodes_of(out, "DynamicQuantV3")[0].input) == 2
+    multipliers = np.abs(stored(out)[nodes_of(out, "DynamicQuantV3")[0].input[1]])
+    np.testing.assert_array_equal(multipliers < 1, gain > 1)
 
 
 def test_raw_features_in_very_different_units_survive(out):
@@ -40,7 +42,24 @@ def test_raw_features_in_very_different_units_survive(out):
 
 def test_an_even_layer_is_not_smoothed(out):
     oea.quantize(normed(normal(K, 64), np.ones(K, np.float32)), out)
+    assert set(stored(out)[nodes_of(out, "DynamicQuantV3")[0].input[1]]) == {-1, 1}  # the rotation's signs
+    oea.quantize(normed(normal(K, 64), np.ones(K, np.float32)), out, group_size=128)
     assert len(nodes_of(out, "DynamicQuantV3")[0].input) == 1
+
+
+@pytest.mark.parametrize("shift", [0, 30])
+def test_rotation_absorbs_spikes_and_a_common_mean(out, shift):
+    weight, x = normal(K, 64), normal(1, 200, K) + np.float32(shift)
+    x[0, np.arange(200), np.arange(200)] = 40
+    oea.quantize(linear(weight), out)
+    assert error(ours(out, {"x": x}), x @ weight) < 0.012
+
+
+@pytest.mark.parametrize(("k", "size"), [(64, 64), (768, 64), (3072, 256), (1472, 64), (2112, None), (300, None)])
+def test_k_decides_the_rotations_block_or_that_groups_take_its_place(out, k, size):
+    oea.quantize(linear(normal(k, 8)), out)
+    chosen = attributes(nodes_of(out, "DynamicQuantV3")[0])
+    assert (chosen.get("hadamard_size"), chosen.get("group_size")) == (size, None if size else 128)
 
 
 @pytest.mark.parametrize(

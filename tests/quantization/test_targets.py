@@ -88,7 +88,9 @@ def test_a_float16_model_needs_no_casts(out):
     assert not nodes_of(out, "Cast")
 
 
-def test_the_cpus_report_says_that_its_forms_miss_the_npu(out):
-    (note,) = oea.quantize(linear(W), out).notes
+@pytest.mark.parametrize(("group_size", "what"), [(None, "rotated quantizations"), (128, "Products")])
+def test_the_cpus_report_says_that_its_forms_miss_the_npu(out, group_size, what):
+    (note,) = oea.quantize(linear(W), out, group_size=group_size).notes
     assert "will not run on an NPU" in note
+    assert what in note
     assert not oea.quantize(linear(W), out, group_size=0).casts

@@ -85,3 +85,9 @@ def test_the_exact_form_is_dynamic_quantize_linear(x):
 @pytest.mark.parametrize("mode", [MODES[0], MODES[3], MX])
 def test_no_rows(mode):
     check(np.zeros((2, 0, 24), np.float32), shape=["b", "s", 24], **mode)
+
+
+@pytest.mark.parametrize("size", [64, 256])
+@pytest.mark.parametrize("shape", [None, ["b", None, "k"]])
+def test_hadamard_transform(size, shape):
+    check(activations(2, 5, 512), {"smooth_scales": activations(4, 512)[3]}, shape=shape, hadamard_size=size)

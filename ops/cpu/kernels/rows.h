@@ -43,6 +43,55 @@ void extend_ranges(const float* x, int64_t length, float* lowest, float* highest
   });
 }
 
+// Butterflies turn each a and b that lie a distance apart into a + b and a - b, for the distances 1, 2, 4...
+
+template <int kDistance = 1, int kCount>
+OEA_INLINE void butterflies_within(Floats (&x)[kCount]) {
+  const Ints lanes = lane_numbers<Ints>(std::make_index_sequence<kLanes>());
+  const Floats sign = (lanes & kDistance) == 0 ? splat(1.f) : splat(-1.f);
+  OEA_UNROLL for (Floats& own : x) own = fused(own, sign, (Floats)shuffle<Swap<kDistance>>((Words)own, (Words)own));
+  if constexpr (2 * kDistance < kLanes) butterflies_within<2 * kDistance>(x);
+}
+
+template <int kDistance = 1, int kCount>
+OEA_INLINE void butterflies_between(Floats (&x)[kCount]) {
+  OEA_UNROLL for (int i = 0; i < kCount; ++i) {
+    if (i & kDistance) continue;
+    const Floats a = x[i], b = x[i + kDistance];
+    x[i] = a + b, x[i + kDistance] = a - b;
+  }
+  if constexpr (2 * kDistance < kCount) butterflies_between<2 * kDistance>(x);
+}
+
+template <int kCount>
+OEA_INLINE void far_butterflies(float* values, int64_t length, int64_t distance) {
+  for (float* block = values; block < values + length; block += kCount * distance) {
+    for (int64_t i = 0; i < distance; i += kLanes) {
+      Floats x[kCount];
+      OEA_UNROLL for (int v = 0; v < kCount; ++v) x[v] = load<Floats>(block + v * distance + i);
+      butterflies_between(x);
+      OEA_UNROLL for (int v = 0; v < kCount; ++v) store(block + v * distance + i, x[v]);
+    }
+  }
+}
+
+void hadamard(const float* from, int64_t length, const float* factors, int64_t size, float* to) {
+  constexpr int kCount = least(64 / kLanes, 8);
+  for (int64_t i = 0; i < length; i += kCount * kLanes) {
+    Floats x[kCount];
+    OEA_UNROLL for (int v = 0; v < kCount; ++v) {
+      x[v] = load<Floats>(from + i + v * kLanes);
+      if (factors) x[v] *= load<Floats>(factors + i + v * kLanes);
+    }
+    butterflies_within(x);
+    butterflies_between(x);
+    OEA_UNROLL for (int v = 0; v < kCount; ++v) store(to + i + v * kLanes, x[v]);
+  }
+  int64_t distance = kCount * kLanes;
+  for (; 4 * distance <= size; distance *= 4) far_butterflies<4>(to, length, distance);
+  if (distance < size) far_butterflies<2>(to, length, distance);
+}
+
 // A scale that is zero or not finite gives code 0.
 template <Type kFormat>
 void encode_as(const Encoding& given) {

@@ -55,6 +55,7 @@ constexpr Kernels make_table(const Pairing* pairing = nullptr) {
   table.add_products = add_products;
 
   table.widen = widen;
+  table.hadamard = hadamard;
   table.ranges = ranges;
   table.extend_ranges = extend_ranges;
   table.encode = encode;

@@ -65,7 +65,7 @@ class _Groups:
 
 
 def lower_dynamic_quant(builder: Builder, node: ir.Node) -> list[Term]:
-    x = _smoothed(builder, node)
+    x = _transformed(_smoothed(builder, node), attribute(node, "hadamard_size", 0))
     groups = _Groups(node, x)
     dst_type = attribute(node, "dst_type", "int8")
     if dst_type == "uint8" and groups.mode == "pertensor":
@@ -114,6 +114,19 @@ def _smoothed(builder: Builder, node: ir.Node) -> Term:
         experts = (rows > expert_ends.cast(INT64) - 1).cast(INT64).reduce("ReduceSum", keepdims=False)
         return x * smooth.take(experts).reshape_to(x.op("Shape"))
     return x * (smooth.unsqueeze(-1) if attribute(node, "quant_mode") == "perchannel" else smooth)
+
+
+def _transformed(x: Term, size: int) -> Term:
+    """Each round joins neighbours and sorts sums before differences: the same additions as butterflies in place."""
+    if not size:
+        return x
+    blocks = x.reshape(-1, size)
+    for _ in range(size.bit_length() - 1):
+        even, odd = blocks.slice(1, 0, step=2), blocks.slice(1, 1, step=2)
+        blocks = (even + odd).op("Concat", even - odd, axis=1)
+    transformed = blocks.reshape_to(x.op("Shape"))
+    transformed.value.shape = x.value.shape
+    return transformed
 
 
 def _amax(node: ir.Node, x: Term) -> Term:

@@ -58,7 +58,7 @@ class Emitter:
         else:
             encoded = self._encoded(site, plan, recipe)
             weights = [self._weight(site, recipe, term) for term in encoded.terms]
-            multipliers, drift = plan.smoothing.multipliers, encoded.drift
+            multipliers, drift = plan.smoothing_for(recipe).multipliers, encoded.drift
         activation = self._activation(site, recipe, multipliers)
         pairs = [(activation, weight) for weight in weights]
         if recipe.activation_residual:
@@ -93,7 +93,7 @@ class Emitter:
         if recipe.activation == "float4_e2m1fn" and k % 2:
             raise Unfusable("FP4 activations need an even k")
         if recipe not in plan.encodings:
-            plan.encodings[recipe] = encode(site.matrix(), recipe, plan.smoothing, self._scratch)
+            plan.encodings[recipe] = encode(site.matrix(), recipe, plan.smoothing_for(recipe), self._scratch)
         return plan.encodings[recipe]
 
     def _weight(self, site: Site, recipe: Recipe, term: Term) -> Quantized:
@@ -132,6 +132,7 @@ class Emitter:
             scale_type="float8_e8m0fnu" if recipe.microscaled else None,
             scale_rounding=recipe.scale_rounding,
             smooth_scales=smooth_scales,
+            hadamard_size=recipe.hadamard_size_for(site.k),
         )
 
     def _residual(self, x: ir.Value, activation: Dynamic) -> Dynamic:

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from .. import chips
-from ..rewrite.graphs import DOMAIN, produced_by, required_input
+from ..rewrite.graphs import DOMAIN, attribute, produced_by, required_input
 from ..rewrite.resolver import call_of
 from .recipes import TARGETS
 
@@ -21,8 +21,11 @@ def target_notes(products: list[ir.Node], target: str) -> list[str]:
         if (count := sum(chips.place(chip, *call_of(node)).route == "cpu" for node in products))
     }
     counts = ", ".join(f"{count} on the {chip}" for chip, count in refusing.items())
-    note = f"Products in these forms will not run on an NPU ({counts}). --target writes forms that do."
-    return [note] if refusing else []
+    if refusing:
+        return [f"Products in these forms will not run on an NPU ({counts}). --target writes forms that do."]
+    rotated = sum(bool(attribute(node, "hadamard_size", 0)) for node in _quantizers(products))
+    note = f"The rotated quantizations ({rotated}) will not run on an NPU, only their products. --target avoids them."
+    return [note] if rotated else []
 
 
 def _quantizers(products: list[ir.Node]) -> list[ir.Node]:

@@ -46,6 +46,9 @@ class Plan:
     error: float | None = None
     remark: str = ""
 
+    def smoothing_for(self, recipe: Recipe) -> Smoothing:
+        return self.smoothing.with_signs if recipe.rotated else self.smoothing
+
     def move_up(self, reason: str) -> None:
         del self.recipes[0]
         self.error, self.remark = None, reason
@@ -80,14 +83,16 @@ def _smoothing(family: list[Site], moments: Moments | None) -> Smoothing:
 
 
 def _adapt_recipes(site: Site, plan: Plan) -> None:
+    plan.recipes = [recipe for recipe in plan.recipes if not recipe.rotated or recipe.hadamard_size_for(site.k)]
     int8 = [recipe for recipe in plan.recipes if recipe.weight == "int8"]
     if isinstance(site.weight, Quantized):
-        plan.recipes = [reusing(type_name(site.weight.codes), site.weight.group, int8[0]), *int8]
+        unrotated = next(recipe for recipe in int8 if not recipe.rotated)
+        plan.recipes = [reusing(type_name(site.weight.codes), site.weight.group, unrotated), *int8]
     elif (gains := _vocabulary_gains(site)) is not None:
         # Logits are small differences of large sums. Narrow float activations never resolve them; after a norm with
         # outliers, neither do int4 weights nor one scale for a whole token.
         if gains.max() > _OUTLIER_GAIN * smoothing.typical(gains):
-            enough = [recipe for recipe in int8 if recipe.group or recipe.activation_residual]
+            enough = [recipe for recipe in int8 if recipe.group or recipe.rotated or recipe.activation_residual]
         else:
             enough = [recipe for recipe in plan.recipes if recipe.activation == "int8"]
         if enough != plan.recipes:

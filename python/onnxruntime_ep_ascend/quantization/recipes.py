@@ -13,6 +13,8 @@ ATTENTION_BUDGET_ON_CHIP = 0.005
 
 _LONGEST_GROUP = 4096
 _GROUP_STEP = 8  # the kernels' fast path
+_HADAMARD_SIZES = 64, 128, 256, 512, 1024, 2048, 4096
+_MOST_BLOCKS = 32  # in more, a token's one large outlier would leave more noise than in groups of 128
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Recipe:
     symmetric: bool = True  # of the activation
     weight_zero_points: bool = False
     microscaled: bool = False  # scales are powers of two
+    rotated: bool = False  # both operands go through a Hadamard transform along k
     # More precision on a chip that has neither groups nor float products here: each residual is what rounding that
     # operand left over, quantized in its turn for one more product.
     activation_residual: bool = False
@@ -32,7 +35,7 @@ class Recipe:
 
     def __str__(self) -> str:
         parts = " with residuals" if self.activation_residual else f" groups of {self.group}" if self.group else ""
-        return f"{'MX ' if self.microscaled else ''}{self.weight}{parts}"
+        return f"{'MX ' if self.microscaled else 'rotated ' if self.rotated else ''}{self.weight}{parts}"
 
     @property
     def scale_rounding(self) -> str | None:
@@ -43,10 +46,17 @@ class Recipe:
         """The length of a group in a row of k elements; 0 if one scale covers the row."""
         return self.group if self.group < k or self.microscaled or self.packed else 0
 
+    def hadamard_size_for(self, k: int) -> int:
+        """The shortest block that spreads an outlier thinly enough; 0 if the recipe has none or k allows none."""
+        sizes = [size for size in _HADAMARD_SIZES if self.rotated and k % size == 0 and k <= _MOST_BLOCKS * size]
+        return next((size for size in sizes if k <= _MOST_BLOCKS // 2 * size), max(sizes, default=0))
 
+
+# A rotation spreads outliers over their block. One scale for a token is then as precise as groups, and faster.
+_INT8_ROTATED = Recipe("int8", "int8", rotated=True)
 # An outlier lies on one side of zero, so an offset nearly halves its group's step, for less time than finer groups.
 _INT8_GROUPS = Recipe("int8", "int8", group=128, symmetric=False)
-_INT8_ON_CPU = _INT8_GROUPS, replace(_INT8_GROUPS, group=32)
+_INT8_ON_CPU = _INT8_ROTATED, _INT8_GROUPS, replace(_INT8_GROUPS, group=32)
 _INT8_ON_CHIP = (
     Recipe("int8", "int8"),
     Recipe("int8", "int8", activation_residual=True),
@@ -79,10 +89,11 @@ def ladder(scheme: str, target: str, group_size: int | None = None) -> tuple[Rec
         raise ValueError(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
     if scheme not in _FIRST_RECIPES[target]:
         raise ValueError(f"the {target} has no native {scheme}: it runs {', '.join(_FIRST_RECIPES[target])}")
-    first, *later = _FIRST_RECIPES[target][scheme] + (_INT8_ON_CPU if target == "cpu" else _INT8_ON_CHIP)
+    recipes = _FIRST_RECIPES[target][scheme] + (_INT8_ON_CPU if target == "cpu" else _INT8_ON_CHIP)
     if group_size is None:
-        return first, *later
+        return recipes
 
+    first, *later = (recipe for recipe in recipes if not recipe.rotated)
     if target != "cpu" or first.activation != "int8":
         raise ValueError("only w8a8 and w4a8 for the CPU take a group size: a chip or an MX format fixes its own")
     if not isinstance(group_size, int) or not 0 <= group_size <= _LONGEST_GROUP or group_size % _GROUP_STEP:

@@ -3,7 +3,9 @@
 The product stays the same, but a few large channels no longer set the step for all the others.
 """
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +24,14 @@ class Smoothing:
     multipliers: Array | None
     importance: Array  # how much an error in each smoothed channel's weights matters
     mean: Array | None = None  # of the smoothed activation
+
+    @cached_property
+    def with_signs(self) -> "Smoothing":
+        """The same with patternless signs, or a Hadamard transform would gather a token's mean into one value."""
+        noise = np.frombuffer(hashlib.shake_128().digest(len(self.importance)), np.uint8)
+        signs = np.where(noise & 1, -1, 1).astype(np.float32)
+        multipliers = signs if self.multipliers is None else self.multipliers * signs
+        return Smoothing(multipliers, self.importance, None if self.mean is None else self.mean * signs)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,7 @@ def _encode_rows(rows: Array, recipe: Recipe, group: int, importance: Array) -> 
         # DynamicQuantV3 would scale a row up to 32768, where the format has a single mantissa bit.
         scale = np.abs(rows).max(axis=1, keepdims=True) / np.float32(_FINEST_HIFLOAT8)
         return to_hifloat8(rows / np.where(scale > 0, scale, 1)), scale, None
+    size = recipe.hadamard_size_for(rows.shape[1])
     codes, scale = dynamic_quant(
         rows,
         dst_type=recipe.weight,
@@ -84,16 +86,25 @@ def _encode_rows(rows: Array, recipe: Recipe, group: int, importance: Array) -> 
         group_size=group or rows.shape[1],
         scale_type="float8_e8m0fnu" if recipe.microscaled else "float32",
         scale_rounding=recipe.scale_rounding or "floor",
+        hadamard_size=size,
         threads=1,
     )
-    return codes, scale, None
+    # Transforming both operands multiplies their product by the size.
+    return codes, scale / np.float32(size) if size else scale, None
 
 
 def _decode_rows(codes: Array, scale: Array, zero_point: Array | None, recipe: Recipe, group: int) -> Array:
     if recipe.microscaled:
         scale = from_e8m0(scale).reshape(len(scale), -1)
     values = from_hifloat8(codes) if recipe.weight == "hifloat8" else codes
-    return dequantize_linear(values, scale, zero_point, axis=1, block=group or codes.shape[1])
+    rows = dequantize_linear(values, scale, zero_point, axis=1, block=group or codes.shape[1])
+    size = recipe.hadamard_size_for(codes.shape[1])
+    return (rows.reshape(-1, size) @ _hadamard_matrix(size)).reshape(rows.shape) if size else rows
+
+
+@cache
+def _hadamard_matrix(size: int) -> Array:
+    return np.kron([[1, 1], [1, -1]], _hadamard_matrix(size // 2) if size > 2 else 1).astype(np.float32)
 
 
 def _set_aside(array: Array, scratch: Path) -> Tensor:

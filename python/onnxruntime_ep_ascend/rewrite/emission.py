@@ -62,6 +62,7 @@ class Dynamic:
     scale_rounding: str | None = None
     amax_floor: float | None = None
     smooth_scales: ir.Value | None = None
+    hadamard_size: int = 0
 
 
 def emit_dynamic_quant(builder: Builder, activation: Dynamic) -> Quantized:
@@ -74,6 +75,7 @@ def emit_dynamic_quant(builder: Builder, activation: Dynamic) -> Quantized:
         "scale_type": activation.scale_type,
         "scale_rounding": activation.scale_rounding,
         "amax_floor": activation.amax_floor or None,
+        "hadamard_size": activation.hadamard_size or None,
     }
     inputs = activation.x, activation.smooth_scales
     count = 2 if activation.symmetric else 3

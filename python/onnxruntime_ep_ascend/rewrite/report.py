@@ -115,7 +115,7 @@ def describe_mode(product: ir.Node) -> str:
         source = None if codes is None else codes.producer()
         if source is not None and source.op_identifier()[:2] == (DOMAIN, "DynamicQuantV3"):
             granularity = attribute(source, "quant_mode", "pertoken").replace("per", "per-", 1)
-            words.append("dynamic")
+            words.append("dynamic rotated" if attribute(source, "hadamard_size", 0) else "dynamic")
         elif scale is None or has_one_element(scale):
             granularity = "per-tensor"
         else:
