@@ -6,6 +6,11 @@
 #include "ops/cpu/prefetch.h"
 
 namespace oea::cpu {
+namespace {
+
+bool is_shared(const Grid& grid) { return !grid.line_stride && !grid.batch_stride; }
+
+}  // namespace
 
 PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const Columns& columns,
                        const Multiplier& multiplier, Inputs inputs, Span rows, const Kernels& kernels, Arena& arena)
@@ -18,6 +23,8 @@ PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const 
       header_bytes_(plan.segmented ? sizeof(GroupHeader) : 0),
       segment_bytes_(header_bytes_ + plan.segment_steps() * step_bytes_),
       shared_zero_(columns.shared_zero),
+      rows_alike_(!plan.segmented && !columns.scaled_rests && is_shared(product.x1.scale) &&
+                  is_shared(product.x1.zero_point)),
       scale_(product.x1.scale, inputs, 1),
       zero_point_(product.x1.zero_point, inputs, 0) {
   row_bytes = round_up(plan.segments * header_bytes_ + plan.steps() * step_bytes_, 64);
@@ -32,7 +39,7 @@ PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const 
     scaled_rests = arena.take<float>(count, plan.segments);
     any_rest = plan.segmented;
     if (!plan.segmented) zeros = arena.take<int32_t>(count);
-    one_zero = !product.x1.zero_point.line_stride && !product.x1.zero_point.batch_stride;
+    one_zero = is_shared(product.x1.zero_point);
   }
   if (columns.scaled_rests) scaled_sums = arena.take<float>(count, plan.segments);
 }
@@ -61,11 +68,16 @@ void PackedRows::fill(Span rows, const RowSource& source) {
     if (source.prologue) source.prologue->write(some);
     if (source.quantizer) source.quantizer->encode(some, quantizing, spare);
     pack(some, source.quantizer ? spare : source.codes + start * k, spare, sums);
-    for (int64_t row = start; row < some.end; ++row) {
+    for (int64_t row = start; terms && row < some.end; ++row) terms[row - first] = term_of(sums[row - start]);
+    for (int64_t row = start; row < (rows_alike_ ? rows.begin + 1 : some.end); ++row) {
       describe(row - first, batch, line, {sums + (row - start) * segments, segment_scales});
       if (++line == product_.m) line = 0, ++batch;
     }
   }
+  const auto repeat_first = [&](auto* values) {
+    if (values) std::fill(values + (rows.begin + 1 - first), values + (rows.end - first), values[rows.begin - first]);
+  };
+  if (rows_alike_) repeat_first(scales), repeat_first(zeros), repeat_first(scaled_rests);
 }
 
 void PackedRows::pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums) {
@@ -89,10 +101,6 @@ void PackedRows::describe(int64_t row, int64_t batch, int64_t line, const Buffer
   if (scaled_rests || scaled_sums) account_for_zero_points(row, batch, line, buffers);
 
   uint8_t* const packed = data + row * row_bytes;
-  const auto term_of = [factor = -static_cast<uint32_t>(shared_zero_)](int32_t sum) {
-    return static_cast<int32_t>(static_cast<uint32_t>(sum) * factor);
-  };
-  if (terms) terms[row] = term_of(buffers.sums[0]);
   const int64_t headers = plan_.segmented ? plan_.segments : 0, stride = segment_bytes_;
   const float factor = plan_.row_factor;
   for (int64_t segment = 0; segment < headers; ++segment) {

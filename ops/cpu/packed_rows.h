@@ -51,6 +51,9 @@ class PackedRows {
     float* scales;
   };
 
+  int32_t term_of(int32_t sum) const {
+    return static_cast<int32_t>(static_cast<uint32_t>(sum) * -static_cast<uint32_t>(shared_zero_));
+  }
   void pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums);
   void describe(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
   void read_segments(const GridReader& grid, int64_t batch, int64_t line, float* to) const;
@@ -62,6 +65,7 @@ class PackedRows {
   Type row_type_;
   int64_t step_bytes_, header_bytes_, segment_bytes_;
   int32_t shared_zero_;
+  bool rows_alike_;  // in scale and zero point
   GridReader scale_, zero_point_;
 };
 
