@@ -30,40 +30,6 @@ const uint8_t* from_nz(const uint8_t* nz, int64_t batches, int64_t rows, int64_t
   return plain;
 }
 
-// The chip rounds weight x scale to the scale's type, and that to E4M3.
-const uint8_t* scaled_to_fp8(const uint8_t* codes, const MatmulDescriptor& product, Inputs inputs,
-                             const Kernels& kernels, Arena& arena) {
-  const bool transposed = product.x2.transposed;
-  const int64_t rows = transposed ? product.n : product.k, length = transposed ? product.k : product.n;
-  const int64_t batches = product.x2.batch.count(), group = std::max<int64_t>(product.group_k, 1);
-  const Type scale_type = product.x2.scale.type;
-  const GridReader scales(product.x2.scale, inputs, 1);
-  uint8_t* const rounded = arena.take<uint8_t>(batches, rows, length);
-  float *values = arena.take<float>(round_up(length, kStep)), *factors = arena.take<float>(length);
-  uint16_t* halves = arena.take<uint16_t>(length);
-  const float one = 1;
-  for (int64_t row = 0; row < batches * rows; ++row) {
-    const int64_t batch = row / rows, line = row % rows;
-    if (transposed) {
-      for (int64_t start = 0; start < length; start += group) {
-        std::fill_n(factors + start, std::min(group, length - start), scales.at(batch, line, start / group));
-      }
-    } else if (line % group == 0) {
-      scales.read_lines(batch, 0, length, line / group, factors);
-    }
-    kernels.pack_floats({codes + row * length, length, length, Type::float32, reinterpret_cast<uint8_t*>(values), 0},
-                        code_values(product.x2.format));
-    kernels.widen(Type::float32, values, length, factors, values);
-    if (scale_type == Type::float16 || scale_type == Type::bfloat16) {
-      kernels.run_pass({1, length, values, Type::float32, 0, halves, scale_type, 0});
-      kernels.widen(scale_type, halves, length, nullptr, values);
-    }
-    uint8_t* const to = rounded + row * length;
-    kernels.encode({Type::float8_e4m3fn, values, length, length, &one, nullptr, to, to, 0});
-  }
-  return rounded;
-}
-
 }  // namespace
 
 const uint8_t* byte_codes(const Tensor& tensor, Type format, const Kernels& kernels, Arena& arena) {
@@ -99,7 +65,40 @@ const uint8_t* weight_codes(const MatmulDescriptor& product, Inputs inputs, cons
     codes = from_nz(codes, x2.batch.count(), x2.transposed ? product.n : product.k,
                     x2.transposed ? product.k : product.n, arena);
   }
-  return product.mode == MatmulMode::t_cg ? scaled_to_fp8(codes, product, inputs, kernels, arena) : codes;
+  return codes;
+}
+
+const uint8_t* scaled_to_fp8(const uint8_t* codes, const MatmulDescriptor& product, Inputs inputs,
+                             const Kernels& kernels, Arena& arena) {
+  const bool transposed = product.x2.transposed;
+  const int64_t rows = transposed ? product.n : product.k, length = transposed ? product.k : product.n;
+  const int64_t batches = product.x2.batch.count(), group = std::max<int64_t>(product.group_k, 1);
+  const Type scale_type = product.x2.scale.type;
+  const GridReader scales(product.x2.scale, inputs, 1);
+  uint8_t* const rounded = arena.take<uint8_t>(batches, rows, length);
+  float *values = arena.take<float>(round_up(length, kStep)), *factors = arena.take<float>(length);
+  uint16_t* halves = arena.take<uint16_t>(length);
+  const float one = 1;
+  for (int64_t row = 0; row < batches * rows; ++row) {
+    const int64_t batch = row / rows, line = row % rows;
+    if (transposed) {
+      for (int64_t start = 0; start < length; start += group) {
+        std::fill_n(factors + start, std::min(group, length - start), scales.at(batch, line, start / group));
+      }
+    } else if (line % group == 0) {
+      scales.read_lines(batch, 0, length, line / group, factors);
+    }
+    kernels.pack_floats({codes + row * length, length, length, Type::float32, reinterpret_cast<uint8_t*>(values), 0},
+                        code_values(product.x2.format), nullptr);
+    kernels.widen(Type::float32, values, length, factors, values);
+    if (scale_type == Type::float16 || scale_type == Type::bfloat16) {
+      kernels.run_pass({1, length, values, Type::float32, 0, halves, scale_type, 0});
+      kernels.widen(scale_type, halves, length, nullptr, values);
+    }
+    uint8_t* const to = rounded + row * length;
+    kernels.encode({Type::float8_e4m3fn, values, length, length, &one, nullptr, to, to, 0});
+  }
+  return rounded;
 }
 
 const uint8_t* doubled_fp4() {

@@ -13,10 +13,14 @@ const uint8_t* byte_codes(const Tensor& tensor, Type format, const Kernels& kern
 // x1 as [batch][m][k].
 const uint8_t* activation_codes(const MatmulDescriptor& product, Inputs inputs, const Kernels& kernels, Arena& arena);
 
-// x2 as [batch][k][n], or [batch][n][k] when it is transposed. T-CG's come scaled and rounded to E4M3.
+// x2 as [batch][k][n], or [batch][n][k] when it is transposed.
 const uint8_t* weight_codes(const MatmulDescriptor& product, Inputs inputs, const Kernels& kernels, Arena& arena);
 
 // Twice the value of each FP4 code, as signed bytes.
 const uint8_t* doubled_fp4();
+
+// T-CG's weights from x2's codes. The chip rounds weight x scale to the scale's type, and that to E4M3.
+const uint8_t* scaled_to_fp8(const uint8_t* codes, const MatmulDescriptor& product, Inputs inputs,
+                             const Kernels& kernels, Arena& arena);
 
 }  // namespace oea::cpu

@@ -1,6 +1,7 @@
 #include "ops/cpu/columns.h"
 
 #include <cmath>
+
 #include "ops/cpu/grid_reader.h"
 #include "ops/cpu/quant_parameters.h"
 
@@ -85,6 +86,34 @@ void Columns::read_scales(const Source& source) {
     source.read_segment_scales(line, values);
     store_scales(values, static_cast<int>(line.count), segment_scale_type, source.kernels,
                  segment_scales + line.index * bytes);
+  });
+  if (!source.plan.integers && source.plan.scales_meet && segment_scale_type == Type::float8_e8m0fnu &&
+      product.x1.scale.type == Type::float8_e8m0fnu && source.plan.segments > 1) {
+    chain_scales(source);
+  }
+}
+
+void Columns::chain_scales(const Source& source) {
+  // Within these bounds on the exponents, sums stay far from both ends of float32.
+  constexpr int kOne = 127, kFarthest = 48, kWidestSpread = 32;
+  const int64_t segments = source.plan.segments, width = source.kernels.panel;
+  chained = true;
+  source.each_line(1, [&](const Source::Line& panel) {
+    for (int64_t i = 0; i < panel.count; ++i) {
+      const uint8_t* const codes = segment_scales + panel.index * segments + i;
+      int lowest = codes[0], highest = codes[0];
+      for (int64_t at = width; at < segments * width; at += width)
+        lowest = std::min<int>(lowest, codes[at]), highest = std::max<int>(highest, codes[at]);
+      chained &= lowest >= kOne - kFarthest && highest <= kOne + kFarthest && highest - lowest <= kWidestSpread;
+    }
+  });
+  if (!chained) return;
+  scales = source.take<float>(1);
+  source.each_line(1, [&](const Source::Line& panel) {
+    uint8_t* const codes = segment_scales + panel.index * segments;
+    source.kernels.widen(segment_scale_type, codes + (segments - 1) * width, width, nullptr, scales + panel.index);
+    for (int64_t at = segments * width - 1; at >= width; --at) codes[at] = kOne + codes[at - width] - codes[at];
+    std::fill_n(codes, width, kOne);
   });
 }
 

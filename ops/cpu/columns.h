@@ -29,12 +29,17 @@ struct Columns {
   float* scaled_sums = nullptr;   // the same times the segment's scale: meets the rest of a row's zero point
   float* scaled_rests = nullptr;  // the rest of a zero point times the segment's scale: meets a row's sum
 
+  // In MX with float arithmetic, where the scales of a column lie close together. Each of segment_scales is then the
+  // scale before over its own, `scales` has the last, and rows take their own scales into their values.
+  bool chained = false;
+
   // The stored codes' zero point when all columns share it, else 1.
   int32_t shared_zero = 1;
 
  private:
   struct Source;
   void read_scales(const Source& source);
+  void chain_scales(const Source& source);
   void read_zero_points(const Source& source);
   void read_offsets(const Source& source);
 };

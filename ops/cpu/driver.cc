@@ -6,6 +6,7 @@
 #include "ops/cpu/codes.h"
 #include "ops/cpu/packed_rows.h"
 #include "ops/cpu/paired_rows.h"
+#include "ops/cpu/panel_feed.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
 #include "ops/cpu/tiling.h"
@@ -17,10 +18,8 @@ namespace {
 constexpr int64_t kTilesPerStrip = 4;
 // Few tiles go along k in stretches that stay in L1. Reading the panel from L2 for each would take the miss buffers
 // that the prefetches need, and memory would idle.
-constexpr int64_t kMostRowsInStretches = 64, kStretchBytes = 24 << 10;
+constexpr int64_t kMostRowsInStretches = 64;
 static_assert(kMostRowsInStretches >= kTilesPerStrip * kMaxTileRows);
-// With one tile to a panel, weights are fetched this far ahead of their use.
-constexpr int64_t kPrefetchDistance = 6144;
 
 template <class Element>
 Element* advanced(Element* array, int64_t index) {
@@ -49,13 +48,12 @@ struct Strip {
 class Worker {
  public:
   Worker(const Multiplication& job, const Bias& bias, const PackedRows& rows)
-      : job_(job), bias_(bias), rows_(rows), width_(job.kernels.panel) {
-    if (&job.multiplier == &job.kernels.decoded) {
-      decoded_ = scratch_.take<uint8_t>(job.plan.steps(), kStep * width_ * job.multiplier.row_element_bytes);
-    }
-    if (job.columns.segment_zeros) wide_zeros_ = scratch_.take<int32_t>(job.plan.segments, width_);
-    if (job.columns.segment_scale_type != Type::float32) wide_scales_ = scratch_.take<float>(job.plan.segments, width_);
-    stretch_steps_ = steps_in_a_stretch();
+      : job_(job),
+        bias_(bias),
+        rows_(rows),
+        width_(job.kernels.panel),
+        feed_(job.plan, job.weight, job.columns, job.multiplier, job.paired ? kBlockSteps : 1, job.kernels, scratch_) {
+    tile_.sums_stride = width_;
   }
 
   void run(int64_t batch, int64_t batch_rows, Span rows, Span columns) {
@@ -74,87 +72,58 @@ class Worker {
       strip.lane = column % width_;
       strip.columns = std::min(width_ - strip.lane, columns.end - column);
       strip.bias = batch * bias_.batch_stride + column;
-      pairs_ = paired_ && paired_->pairs(strip.panel);
-      const Tiling tiling(rows.size(), tile_height(rows.size()));
-      const bool in_stretches = tiling.tiles > 1 && rows.size() <= kMostRowsInStretches && !job_.given_sums;
-      const int64_t tiles_per_strip = in_stretches ? tiling.tiles : kTilesPerStrip;
-      const int64_t stretch = in_stretches ? stretch_steps_ : steps_;
-      if (!job_.given_sums) widen_segment_parameters(strip);
-      prefetch_columns(strip);
-      for (int64_t step = 0, end; step < steps_; step = end) {
-        end = steps_ - step < stretch + stretch / 2 ? steps_ : step + stretch;
-        if (!job_.given_sums) start_stretch(strip, {step, end}, stretch, rows.size(), tiling.tiles);
-        for (int64_t tile = 0; tile < tiling.tiles; tile += tiles_per_strip) {
-          const Span tiles{tile, std::min(tile + tiles_per_strip, tiling.tiles)};
-          const int64_t row = rows.begin + tiling.first_row(tiles.begin);
-          strip.rows = rows.begin + tiling.first_row(tiles.end) - row;
-          strip.packed_row = first_row + row - rows_.first;
-          strip.out_row = batch * batch_rows + row;
-          if (end == steps_) job_.sink.prefetch(strip.out_row, strip.rows, column, strip.columns);
-          job_.given_sums ? copy_sums(strip) : multiply(strip, step, tiling, tiles);
-          if (end == steps_) finish(strip);
-        }
-      }
+      strip.rows = rows.size();
+      strip.packed_row = first_row + rows.begin - rows_.first;
+      strip.out_row = batch * batch_rows + rows.begin;
+      run_panel(strip);
       column += strip.columns;
     }
   }
 
  private:
+  void run_panel(const Strip& all) {
+    pairs_ = paired_ && paired_->pairs(all.panel);
+    const Tiling tiling(all.rows, tile_height(all.rows));
+    const bool in_stretches = (tiling.tiles > 1 || job_.weight.bases) && all.rows <= kMostRowsInStretches;
+    const int64_t tiles_per_strip = in_stretches ? tiling.tiles : kTilesPerStrip;
+    const auto for_strips = [&](auto visit) {
+      for (int64_t tile = 0; tile < tiling.tiles; tile += tiles_per_strip) {
+        const Span tiles{tile, std::min(tile + tiles_per_strip, tiling.tiles)};
+        const int64_t row = tiling.first_row(tiles.begin);
+        Strip strip = all;
+        strip.rows = tiling.first_row(tiles.end) - row, strip.packed_row += row, strip.out_row += row;
+        visit(strip, tiles);
+      }
+    };
+    prefetch_columns(all);
+    if (job_.given_sums) return for_strips([&](const Strip& strip, Span) { copy_sums(strip), finish(strip); });
+
+    feed_.start_panel(all.panel, all.lane, all.rows, tiling.tiles, in_stretches);
+    for (Span steps{0, 0}; steps.end < feed_.steps();) {
+      steps = feed_.stretch_from(steps.end);
+      const bool last = steps.end == feed_.steps();
+      tile_.row_bytes = rows_.row_bytes;
+      prefetch_share_ = feed_.start_stretch(steps, tile_);
+      if (pairs_) paired_->adapt(tile_, all.panel, all.lane, steps.begin);
+      for_strips([&](const Strip& strip, Span tiles) {
+        if (last) job_.sink.prefetch(strip.out_row, strip.rows, strip.column, strip.columns);
+        multiply(strip, steps.begin, tiling, tiles);
+        if (last) finish(strip);
+      });
+    }
+  }
+
   const Multiplier& multiplier() const { return pairs_ ? job_.kernels.pairing->paired : job_.multiplier; }
 
   // With groups, a tall tile takes a panel in two halves, which the hardware does not prefetch by itself.
   int64_t tile_height(int64_t rows) const {
     const int64_t tallest = multiplier().tile_rows;
     if (pairs_ && rows <= 4 * kTallestOfFewPaired) return kTallestOfFewPaired;
-    return job_.plan.segmented && rows > 4 && rows <= tallest ? kTallestLoneTile : tallest;
+    return job_.plan.segmented && !job_.columns.chained && rows > 4 && rows <= tallest ? kTallestLoneTile : tallest;
   }
 
   int64_t per_column(const Strip& strip) const { return strip.panel * width_ + strip.lane; }
   int64_t per_segment(const Strip& strip) const { return strip.panel * job_.plan.segments * width_ + strip.lane; }
-
-  const uint8_t* stored_weights(const Strip& strip) const {
-    return job_.weight.codes + strip.panel * job_.weight.panel_bytes;
-  }
-
-  // As many whole segments or blocks as L1 holds while the next ones arrive.
-  int64_t steps_in_a_stretch() const {
-    const int64_t unit = job_.plan.segmented ? job_.plan.segment_steps() : job_.paired ? kBlockSteps : 1;
-    const int64_t bytes = decoded_ ? kStep * width_ * job_.multiplier.row_element_bytes : step_bytes_;
-    return std::max<int64_t>(kStretchBytes / bytes / unit, 1) * unit;
-  }
-
-  void start_stretch(const Strip& strip, Span steps, int64_t usual_steps, int64_t rows, int64_t tiles) {
-    const PackedWeight& weight = job_.weight;
-    const Plan& plan = job_.plan;
-    const uint8_t* stored = stored_weights(strip) + steps.begin * step_bytes_;
-    if (decoded_)
-      job_.kernels.decode_panel(stored, steps.size(), weight.nibbles, weight.any_code, weight.codebook, decoded_);
-    tile_.weights = (decoded_ ? decoded_ : stored) + 4 * strip.lane;
-    tile_.row_bytes = rows_.row_bytes;
-    tile_.codebook = &weight.codebook;
-    tile_.sums_stride = width_;
-    tile_.steps = steps.size();
-    tile_.resumes = steps.begin > 0;
-
-    // The tiles of this stretch each fetch their share of the next one. A prefetch past the end does no harm.
-    tile_.prefetch =
-        stored + (tiles == 1 && !decoded_ ? kPrefetchDistance : std::min(usual_steps, steps_) * step_bytes_);
-    tile_.prefetch_bytes = ceil_div(decoded_ && weight.nibbles ? 32 : 64, tiles);
-    prefetch_share_ = steps.size() * step_bytes_ / tiles;
-    // The hardware prefetches a lone tile's plain bytes best by itself, and a tall tile would leave gaps.
-    const bool plain_bytes = plan.integers && !plan.segmented && !weight.nibbles;
-    if (tiles == 1 && (plain_bytes || rows > kTallestLoneTile))
-      tile_.prefetch = tile_.weights, tile_.prefetch_bytes = 0;
-
-    if (pairs_) paired_->adapt(tile_, strip.panel, strip.lane, steps.begin);
-    if (!plan.segmented) return;
-    tile_.group_steps = std::max<int64_t>(plan.segment_steps(), 1);
-    tile_.groups = ceil_div(steps.size(), tile_.group_steps);
-    tile_.steps -= (tile_.groups - 1) * tile_.group_steps;
-    const int64_t first = steps.begin / tile_.group_steps * width_ + strip.lane;
-    tile_.column_zeros = advanced(wide_zeros_, first);
-    tile_.column_scales = advanced(segment_scales_, first);
-  }
 
   // The weights drive these out of the cache between runs.
   void prefetch_columns(const Strip& strip) const {
@@ -166,22 +135,6 @@ class Worker {
     fetch(columns.scales, first), fetch(columns.sums, first), fetch(columns.zeros, first);
     fetch(bias_.integers, strip.bias), fetch(bias_.after, strip.bias);
     job_.sink.prefetch_columns(strip.column, strip.columns);
-  }
-
-  // Scales and zero points stay narrow in memory, and are widened once for all the tiles of a panel.
-  void widen_segment_parameters(const Strip& strip) {
-    const Columns& columns = job_.columns;
-    const int64_t count = job_.plan.segments * width_, start = strip.panel * count;
-    if (columns.segment_zeros) {
-      job_.kernels.widen_zeros(columns.segment_zeros + start, count, columns.zero_shift, wide_zeros_);
-      prefetch_for_reading(columns.segment_zeros + start + count, count);
-    }
-    if (!columns.segment_scales) return;
-    const int64_t bytes = bit_width(columns.segment_scale_type) / 8;
-    const uint8_t* stored = columns.segment_scales + start * bytes;
-    if (wide_scales_) job_.kernels.widen(columns.segment_scale_type, stored, count, nullptr, wide_scales_);
-    segment_scales_ = wide_scales_ ? wide_scales_ : reinterpret_cast<const float*>(stored);
-    prefetch_for_reading(stored + count * bytes, count * bytes);
   }
 
   void multiply(const Strip& strip, int64_t first_step, const Tiling& tiling, Span tiles) {
@@ -199,24 +152,26 @@ class Worker {
     }
   }
 
+  void set_corrections(Pass& pass, const Strip& strip) const {
+    pass.row_terms = rows_.terms + strip.packed_row;
+    pass.column_zeros = advanced(job_.columns.zeros, per_column(strip));
+    pass.row_zeros = advanced(rows_.zeros, strip.packed_row);
+    pass.one_row_zero = rows_.one_zero;
+    pass.column_sums = advanced(job_.columns.sums, per_column(strip));
+    pass.column_bias = advanced(bias_.integers, strip.bias);
+  }
+
   void finish(const Strip& strip) {
     const Columns& columns = job_.columns;
     const int64_t row = strip.packed_row, column = per_column(strip);
     const bool integers = job_.plan.integers && !job_.plan.segmented;
     if (paired_) {
       paired_->correct(reinterpret_cast<int32_t*>(sums_), {row, row + strip.rows}, strip.panel, strip.lane,
-                       vectors_for(strip.columns, job_.kernels), stored_weights(strip) + 4 * strip.lane);
+                       vectors_for(strip.columns, job_.kernels), feed_.stored());
     }
     pass_.rows = strip.rows, pass_.columns = strip.columns;
     pass_.from_type = integers ? Type::int32 : Type::float32;
-    if (integers) {
-      pass_.row_terms = rows_.terms + row;
-      pass_.column_zeros = advanced(columns.zeros, column);
-      pass_.row_zeros = advanced(rows_.zeros, row);
-      pass_.one_row_zero = rows_.one_zero;
-      pass_.column_sums = advanced(columns.sums, column);
-      pass_.column_bias = advanced(bias_.integers, strip.bias);
-    }
+    if (integers) set_corrections(pass_, strip);
     if (any_row_rest_ || columns.scaled_rests) subtract_rests(strip);
     pass_.before = advanced(bias_.before, strip.bias);
     pass_.column_scales = advanced(columns.scales, column);
@@ -234,10 +189,8 @@ class Worker {
   // The parts of the zero points that integer arithmetic did not take.
   void subtract_rests(const Strip& strip) {
     if (pass_.from_type == Type::int32) {
-      Pass to_floats = pass_;
-      to_floats.before = to_floats.column_scales = to_floats.between = to_floats.row_scales = to_floats.after = nullptr;
-      to_floats.to = sums_, to_floats.to_type = Type::float32, to_floats.to_stride = width_;
-      to_floats.scales_meet = false, to_floats.step_count = 0;
+      Pass to_floats{strip.rows, strip.columns, sums_, Type::int32, width_, sums_, Type::float32, width_};
+      set_corrections(to_floats, strip);
       job_.kernels.run_pass(to_floats);
       pass_.from_type = Type::float32;
     }
@@ -253,14 +206,10 @@ class Worker {
   const Multiplication& job_;
   const Bias& bias_;
   const PackedRows& rows_;
-  const int64_t width_, steps_ = job_.plan.steps(), step_bytes_ = (job_.weight.nibbles ? 4 : 8) * width_;
-  int64_t stretch_steps_;
+  const int64_t width_;
   const bool any_row_rest_ = rows_.any_rest;
   Scratch scratch_;
-  uint8_t* decoded_ = nullptr;
-  int32_t* wide_zeros_ = nullptr;
-  float* wide_scales_ = nullptr;
-  const float* segment_scales_ = nullptr;  // of this panel
+  PanelFeed feed_;
   std::optional<PairedRows> paired_;
   bool pairs_ = false;  // in this panel
   Tile tile_{};

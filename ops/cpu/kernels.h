@@ -45,6 +45,7 @@ struct Tile {
   int64_t groups, group_steps;
   const int32_t* column_zeros;  // [group][panel]; null stands for ones
   const float* column_scales;   // the same
+  bool chained;                 // floats only: each group instead makes sums = sums * column_scale + dot
 
   // For Pairing. A paired tile takes `blocks` and then `steps`; for a tile of layers, `steps` counts those.
   int64_t blocks;
@@ -62,6 +63,7 @@ struct Multiplier {
   struct Size {
     void (*whole)(const Tile&) = nullptr;
     void (*in_groups)(const Tile&) = nullptr;
+    void (*chained)(const Tile&) = nullptr;
   } tiles[kMaxTileRows][kMaxTileVectors];  // [rows - 1][vectors - 1]
 };
 
@@ -133,6 +135,15 @@ struct PanelCoding {
   bool is_signed, nibbles, even_codes_first;
   int shift;      // added to each code
   int32_t* sums;  // per column, of the codes as given; may be null
+};
+
+// A stretch of a panel as FP4 codes and as E4M3 codes of their scaled values. A base holds the magnitudes that 0.5 and
+// 0.75 become in one group of one column, in its low and its high byte.
+struct ScaledNibbles {
+  const uint8_t* nibbles;
+  int64_t steps, group_steps;
+  uint16_t* bases;  // [group][panel]
+  uint8_t* codes;
 };
 
 // Rows of codes on their way to the tiles. Each group is padded with zeros to whole steps.
@@ -223,6 +234,8 @@ struct Kernels {
   bool decodes_hifloat8;  // whether fp8 takes that format too
   // Writes the weights that `decoded` reads.
   void (*decode_panel)(const uint8_t* panel, int64_t steps, bool nibbles, bool any_code, const Codebook&, void* to);
+  void (*scale_nibbles)(const ScaledNibbles&);  // writes the codes
+  void (*find_bases)(const ScaledNibbles&);     // writes the bases that give those codes, if any do
 
   // Packing. The first two write whole lines of a panel, with zeros where the source ends.
   void (*interleave_rows)(const uint8_t* from, int64_t row_bytes, int64_t rows, int64_t columns, int64_t lines,
@@ -235,7 +248,7 @@ struct Kernels {
   void (*pack_nibbles)(const uint8_t* from, int64_t bytes, uint8_t* to);
   void (*byte_range)(const uint8_t* from, int64_t count, uint8_t flip, uint8_t keep, int* lowest, int* highest);
   void (*pack_integers)(const RowPacking&, int shift, int32_t* sums);  // sums: of each group's codes + shift
-  void (*pack_floats)(const RowPacking&, const float* values);
+  void (*pack_floats)(const RowPacking&, const float* values, const float* factors);  // one for each group, or null
   void (*widen_zeros)(const int8_t* from, int64_t count, int32_t shift, int32_t* to);
 
   // After the product.

@@ -23,6 +23,7 @@ PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const 
       header_bytes_(plan.segmented ? sizeof(GroupHeader) : 0),
       segment_bytes_(header_bytes_ + plan.segment_steps() * step_bytes_),
       shared_zero_(columns.shared_zero),
+      chained_(columns.chained),
       rows_alike_(!plan.segmented && !columns.scaled_rests && is_shared(product.x1.scale) &&
                   is_shared(product.x1.zero_point)),
       scale_(product.x1.scale, inputs, 1),
@@ -31,7 +32,7 @@ PackedRows::PackedRows(const MatmulDescriptor& product, const Plan& plan, const 
   if (row_bytes % 2048 == 0) row_bytes += 64;  // or a tile's rows would crowd the same cache sets
   const int64_t count = rows.size();
   data = arena.take<uint8_t>(count, row_bytes);
-  if (product.x1.scale && !plan.scales_segments(product.x1)) scales = arena.take<float>(count);
+  if (chained_ || (product.x1.scale && !plan.scales_segments(product.x1))) scales = arena.take<float>(count);
 
   if (!plan.integers) return;
   if (!plan.segmented) terms = arena.take<int32_t>(count);
@@ -55,7 +56,7 @@ void PackedRows::fill(Span rows, const RowSource& source) {
   Scratch scratch;
   const int64_t k = plan_.k, stride = rows_together(k), segments = plan_.segments;
   int32_t* const sums = scratch.take<int32_t>(stride, segments);
-  float* const segment_scales = scratch.take<float>(segments);
+  float* const segment_scales = scratch.take<float>(chained_ ? stride : 1, segments);
   std::fill_n(sums, std::min(stride, rows.size()) * segments, 0);
   std::fill_n(segment_scales, segments, 1.f);
   const Quantizer::Buffers quantizing =
@@ -67,7 +68,8 @@ void PackedRows::fill(Span rows, const RowSource& source) {
     prefetch_for_writing(data + (start - first) * row_bytes, some.size() * row_bytes);
     if (source.prologue) source.prologue->write(some);
     if (source.quantizer) source.quantizer->encode(some, quantizing, spare);
-    pack(some, source.quantizer ? spare : source.codes + start * k, spare, sums);
+    pack(some, source.quantizer ? spare : source.codes + start * k, spare, sums, segment_scales);
+    if (chained_) continue;
     for (int64_t row = start; terms && row < some.end; ++row) terms[row - first] = term_of(sums[row - start]);
     for (int64_t row = start; row < (rows_alike_ ? rows.begin + 1 : some.end); ++row) {
       describe(row - first, batch, line, {sums + (row - start) * segments, segment_scales});
@@ -80,19 +82,31 @@ void PackedRows::fill(Span rows, const RowSource& source) {
   if (rows_alike_) repeat_first(scales), repeat_first(zeros), repeat_first(scaled_rests);
 }
 
-void PackedRows::pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums) {
+void PackedRows::pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums, float* factors) {
   const Type format = product_.x1.format;
   uint8_t* const packed = data + (rows.begin - first) * row_bytes;
   if (!plan_.k) std::memset(packed, 0, rows.size() * row_bytes);  // the tiles still take one step
   RowPacking packing{
       codes,   plan_.k,  plan_.segment_length, row_type_, packed + header_bytes_, segment_bytes_, rows.size(),
       plan_.k, row_bytes};
-  if (!plan_.integers) return kernels_.pack_floats(packing, code_values(format));
+  if (chained_) find_factors(rows, factors);
+  if (!plan_.integers) return kernels_.pack_floats(packing, code_values(format), chained_ ? factors : nullptr);
   if (format == Type::float4_e2m1fn) {
     kernels_.map_nibbles(codes, rows.size() * plan_.k, doubled_fp4(), spare);
     packing.codes = spare;
   }
   kernels_.pack_integers(packing, -centre_of(format), sums);
+}
+
+// A row's largest scale becomes its own, and each group's values take the rest, a power of two.
+void PackedRows::find_factors(Span rows, float* factors) {
+  for (int64_t row = rows.begin; row < rows.end; ++row, factors += plan_.segments) {
+    read_segments(scale_, row / product_.m, row % product_.m, factors);
+    float& largest = scales[row - first];
+    kernels_.ranges(factors, plan_.segments, plan_.segments, nullptr, &largest);
+    largest = std::max(largest, 0x1p-126f);  // a host may have subnormals read as zero
+    for (int64_t segment = 0; segment < plan_.segments; ++segment) factors[segment] /= largest;
+  }
 }
 
 void PackedRows::describe(int64_t row, int64_t batch, int64_t line, const Buffers& buffers) {

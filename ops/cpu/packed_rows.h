@@ -54,7 +54,8 @@ class PackedRows {
   int32_t term_of(int32_t sum) const {
     return static_cast<int32_t>(static_cast<uint32_t>(sum) * -static_cast<uint32_t>(shared_zero_));
   }
-  void pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums);
+  void pack(Span rows, const uint8_t* codes, uint8_t* spare, int32_t* sums, float* factors);
+  void find_factors(Span rows, float* factors);
   void describe(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
   void read_segments(const GridReader& grid, int64_t batch, int64_t line, float* to) const;
   void account_for_zero_points(int64_t row, int64_t batch, int64_t line, const Buffers& buffers);
@@ -65,6 +66,7 @@ class PackedRows {
   Type row_type_;
   int64_t step_bytes_, header_bytes_, segment_bytes_;
   int32_t shared_zero_;
+  bool chained_;
   bool rows_alike_;  // in scale and zero point
   GridReader scale_, zero_point_;
 };

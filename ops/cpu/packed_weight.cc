@@ -71,29 +71,79 @@ void PackedWeight::choose_floats(Type format, const uint8_t* source, int64_t cou
   multiplier = any_code ? nullptr : nibbles ? &kernels.fp4_as_fp8 : &kernels.fp8;
 }
 
+struct PackedWeight::Packing {
+  const MatmulDescriptor& product;
+  const Plan& plan;
+  bool sums_given;
+  const Kernels& kernels;
+  Threads& threads;
+};
+
 PackedWeight::PackedWeight(const MatmulDescriptor& product, const Plan& plan, Inputs inputs, bool sums_given,
-                           const Kernels& kernels, Threads& threads, Arena& arena, Arena& temporaries) {
-  const Type format = product.mode == MatmulMode::t_cg ? Type::float8_e4m3fn : product.x2.format;
+                           const Kernels& kernels, Threads& threads, Arena& arena, Arena& temporaries)
+    : width_(kernels.panel) {
+  const Packing packing{product, plan, sums_given, kernels, threads};
+  const uint8_t* source = weight_codes(product, inputs, kernels, temporaries);
+  if (product.mode != MatmulMode::t_cg) {
+    pack(packing, product.x2.format, source, arena);
+    return;
+  }
+  const uint8_t* scaled = scaled_to_fp8(source, product, inputs, kernels, temporaries);
+  if (&arena != &temporaries && !plan.segmented && product.group_k > 0 && product.group_k % kStep == 0)
+    pack_scaled(packing, source, scaled, arena, temporaries);
+  if (!bases) pack(packing, Type::float8_e4m3fn, scaled, arena);
+}
+
+// Scales that are negative, so small that values become subnormal, or so large that most saturate, leave no bases.
+void PackedWeight::pack_scaled(const Packing& packing, const uint8_t* source, const uint8_t* scaled, Arena& arena,
+                               Arena& temporaries) {
+  pack(packing, Type::float8_e4m3fn, scaled, temporaries);
+  uint8_t* const wanted = codes;
+  const Multiplier* const of_bytes = multiplier;
+  pack(packing, packing.product.x2.format, source, temporaries);
+  multiplier = of_bytes;
+
+  const int64_t count = packing.product.x2.batch.count() * panels, steps = packing.plan.steps();
+  base_steps = packing.product.group_k / kStep;
+  panel_bases_ = ceil_div(steps, base_steps) * width_;
+  uint16_t* const found = temporaries.take<uint16_t>(count, panel_bases_);
+  uint8_t* const got = temporaries.take<uint8_t>(2 * panel_bytes);
+  for (int64_t panel = 0; panel < count; ++panel) {
+    ScaledNibbles both{codes + panel * panel_bytes, steps, base_steps, found + panel * panel_bases_,
+                       wanted + 2 * panel * panel_bytes};
+    packing.kernels.find_bases(both);
+    both.codes = got;
+    packing.kernels.scale_nibbles(both);
+    if (std::memcmp(got, wanted + 2 * panel * panel_bytes, 2 * panel_bytes)) return;
+  }
+  codes = static_cast<uint8_t*>(std::memcpy(arena.take<uint8_t>(count, panel_bytes), codes, count * panel_bytes));
+  bases = arena.take<uint16_t>(count, panel_bases_);
+  std::copy_n(found, count * panel_bases_, bases);
+}
+
+void PackedWeight::pack(const Packing& packing, Type format, const uint8_t* source, Arena& arena) {
+  const MatmulDescriptor& product = packing.product;
+  const Plan& plan = packing.plan;
+  const Kernels& kernels = packing.kernels;
   const int64_t k = plan.k, n = plan.n, width = kernels.panel, batches = product.x2.batch.count();
   const int64_t line_bytes = 4 * width;
   nibbles = bit_width(format) == 4;
   const int64_t step_bytes = nibbles ? line_bytes : 2 * line_bytes;
   panels = ceil_div(n, width);
   panel_bytes = plan.steps() * step_bytes;
-  if (!sums_given) codes = arena.take<uint8_t>(batches, panels, panel_bytes);
+  if (!packing.sums_given) codes = arena.take<uint8_t>(batches, panels, panel_bytes);
   if (plan.row_zeros || product.y_offset) column_sums = arena.take<int32_t>(batches, panels, plan.segments, width);
 
-  const uint8_t* source = weight_codes(product, inputs, kernels, temporaries);
   if (plan.integers) {
     choose_integers(format, source, batches * k * n, kernels);
   } else {
     choose_floats(format, source, batches * k * n, kernels);
   }
-  if (sums_given) shift = -centre_of(format);
+  if (packing.sums_given) shift = -centre_of(format);
   const bool even_codes_first = (multiplier ? *multiplier : kernels.fp8).even_codes_first;
   const int code_shift = is_integer(format) ? shift : 0;
 
-  parallel_spans(threads, batches * panels, k * width / 4, [&](Span span) {
+  parallel_spans(packing.threads, batches * panels, k * width / 4, [&](Span span) {
     Scratch scratch;
     uint8_t* const lines = scratch.take<uint8_t>(plan.segment_steps(), 2 * line_bytes);
     for (int64_t panel = span.begin; panel < span.end; ++panel) {

@@ -26,7 +26,7 @@ inline void run_tiles(const Multiplier& multiplier, Tile& tile, int64_t vectors,
   for (int64_t index = first; index < end; ++index) {
     const int64_t height = tiling.height + (index < tiling.taller);
     const Multiplier::Size& size = multiplier.tiles[height - 1][vectors - 1];
-    (tile.groups ? size.in_groups : size.whole)(tile);
+    (!tile.groups ? size.whole : tile.chained ? size.chained : size.in_groups)(tile);
     tile.rows += height * tile.row_bytes;
     tile.sums = static_cast<float*>(tile.sums) + height * tile.sums_stride;
     tile.prefetch += prefetch_share;

@@ -211,3 +211,50 @@ def test_an_empty_y_offset_is_none_even_when_its_size_comes_late():
     }
     node = nodes.make_node("QuantMatmulV5", {name: name for name in feeds}, ["out"])
     assert run_graph([node], feeds, {}, ["out"])[0].tolist() == [[7]]
+
+
+@pytest.mark.parametrize("m", [1, 7, 70, 200])
+@pytest.mark.parametrize(("least", "most"), [(0.04, 2), (40, 120), (100, 900), (0.001, 1), (-1, 1)])
+def test_packed_t_cg_weights_keep_their_rounding_for_any_scales(least, most, m, isa, rng):
+    k, n = 1000, 70
+    weight = rng.integers(0, 16, (n, k), np.uint8).view(ml_dtypes.float4_e2m1fn)
+    scale = rng.uniform(least, most, (n, 32)).astype(np.float16)
+    weight[3, 32:64], scale[3, 1] = 0, 0
+    picked = rng.permutation(k)[:m]
+    packed = oea.PackedWeight(
+        weight, x2_scale=scale, y_scale=operands.pack_scale(np.ones((1, n))), transpose_x2=True, group_size=32
+    )
+    out = oea.quant_matmul(np.eye(k)[picked].astype(ml_dtypes.float8_e4m3fn), packed)
+    rounded = oracle.encode(weight.astype(np.float16) * scale.repeat(32, 1)[:, :k], "float8_e4m3fn")
+    np.testing.assert_array_equal(out, rounded.astype(np.float32).T[picked])
+
+
+@pytest.mark.parametrize(
+    ("row_codes", "column_codes"),
+    [
+        ((110, 130), (105, 135)),
+        ((90, 150), (120, 128)),
+        ((190, 200), (79, 85)),
+        ((20, 30), (170, 176)),
+        ((120, 128), (90, 150)),
+    ],
+)
+def test_mx_fp8_with_scales_near_and_far(row_codes, column_codes, isa, rng):
+    m, k, n = 70, 1000, 70
+    x1, x2 = (oracle.encode(rng.normal(0, 100, (lines, k)), "float8_e5m2") for lines in (m, n))
+    rows, columns = rng.integers(*row_codes, (m, 32), np.uint8), rng.integers(*column_codes, (n, 32), np.uint8)
+    x1[1], rows[1], rows[2, 5] = 0, 0, 255
+
+    def multiply_rows(count):
+        scales = {"x1_scale": oracle.in_pairs(rows[:count]), "x2_scale": oracle.in_pairs(columns)}
+        return oea.quant_matmul(x1[:count], x2, **scales, transpose_x2=True, group_size=32)
+
+    left, right = (
+        codes.astype(np.float64) * scale.view(ml_dtypes.float8_e8m0fnu).astype(np.float64).repeat(32, 1)[:, :k]
+        for codes, scale in ((x1, rows), (x2, columns))
+    )
+    out, finite = multiply_rows(m), np.arange(m) != 2
+    assert np.isnan(out[2]).all()
+    assert (np.abs(out - left @ right.T) <= 1e-5 * (np.abs(left) @ np.abs(right.T)))[finite].all()
+    for count in (1, 9, 40):
+        np.testing.assert_array_equal(multiply_rows(count), out[:count])

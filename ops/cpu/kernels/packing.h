@@ -186,12 +186,13 @@ void pack_integers(const RowPacking& rows, int shift, int32_t* sums) {
   });
 }
 
-void pack_floats(const RowPacking& rows, const float* values) {
+void pack_floats(const RowPacking& rows, const float* values, const float* factors) {
   const int element_bytes = rows.row_type == Type::float32 ? 4 : 2;
   for_groups(rows, [&](const uint8_t* codes, int64_t size, uint8_t* to) OEA_LAMBDA {
+    const float factor = factors ? *factors++ : 1;
     // Code 0 is zero in every format.
     for (int64_t i = 0; i < whole_steps(size); i += kLanes) {
-      const Floats x = look_up(values, widen_unsigned(load_up_to<LaneBytes>(codes, i, size - i)));
+      const Floats x = look_up(values, widen_unsigned(load_up_to<LaneBytes>(codes, i, size - i))) * factor;
       const auto write = [&](auto count) OEA_LAMBDA {
         if (element_bytes == 4) return store(to + 4 * i, x, count);
         store(to + 2 * i, __builtin_convertvector((Words)x >> 16, LaneHalves), count);

@@ -23,13 +23,20 @@ void ranges(const float* x, int64_t length, int64_t group, float* lowest, float*
       *highest++ = ((Floats)reduce_chains(high, max))[0];
       continue;
     }
-    const Ints any = ordered((Ints)splat(x[0]));
-    Ints low[kChains] = {any, any, any, any}, high[kChains] = {any, any, any, any};
+    // Both ends are among three extremes of the bits, which take fewer operations than ordering each value.
+    const Ints any = (Ints)splat(x[0]);
+    Ints low[kChains] = {any, any, any, any}, high[kChains] = {any, any, any, any}, top[kChains] = {any, any, any, any};
     fold_row(size, [&](int chain, int64_t i, auto count) OEA_LAMBDA {
-      const Ints key = first(ordered(load<Ints>(x + i, count)), count, any);
-      low[chain] = lower(low[chain], key);
-      high[chain] = higher(high[chain], key);
+      const Ints bits = first(load<Ints>(x + i, count), count, any);
+      low[chain] = lower(low[chain], bits);
+      high[chain] = higher(high[chain], bits);
+      top[chain] = (Ints)((Words)top[chain] > (Words)bits ? (Words)top[chain] : (Words)bits);
     });
+    OEA_UNROLL for (int chain = 0; chain < kChains; ++chain) {
+      const Ints nearest_zero = low[chain];  // if all have one sign
+      low[chain] = ordered(top[chain] < 0 ? top[chain] : nearest_zero);
+      high[chain] = ordered(high[chain] >= 0 ? high[chain] : nearest_zero);
+    }
     *lowest++ = ((Floats)ordered(reduce_chains(low, min)))[0];
     *highest++ = ((Floats)ordered(reduce_chains(high, max)))[0];
   }

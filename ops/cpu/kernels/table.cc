@@ -2,6 +2,7 @@
 #include "ops/cpu/kernels/packing.h"
 #include "ops/cpu/kernels/pass.h"
 #include "ops/cpu/kernels/rows.h"
+#include "ops/cpu/kernels/scaled_nibbles.h"
 #include "ops/cpu/kernels/softmax.h"
 #include "ops/cpu/kernels/tile.h"
 #ifdef OEA_BF16
@@ -39,6 +40,8 @@ constexpr Kernels make_table(const Pairing* pairing = nullptr) {
   table.float32 = multiplier_of<Decoded<Float32Dot>>();
   table.decodes_hifloat8 = !std::is_same_v<FloatDot, Float32Dot>;
   table.decode_panel = decode_panel;
+  table.scale_nibbles = scale_nibbles;
+  table.find_bases = find_bases;
 
   table.interleave_rows = interleave_rows;
   table.transpose_words = transpose_words;

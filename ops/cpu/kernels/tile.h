@@ -207,6 +207,22 @@ void run_groups(const Tile& tile) {
   }
 }
 
+// For scales that are powers of two. One multiplication for each group leaves all the registers to the sums.
+template <class Weights, int kRows, int kVectors>
+void run_chained(const Tile& given) {
+  const Tile tile = given;
+  Floats sums[kRows][kVectors] = {};
+  if (tile.resumes) load_sums(sums, tile.sums);
+  Cursor at = start_of(tile);
+  const float *scales = tile.column_scales, *const last = scales + (tile.groups - 1) * kPanel;
+  for (; scales <= last; scales += kPanel) {
+    each<kRows, kVectors>([&](int r, int v) OEA_LAMBDA { sums[r][v] *= load<Floats>(scales + v * kLanes); });
+    at.rows += sizeof(GroupHeader);
+    accumulate<Weights, 1>(sums, at, scales < last ? tile.group_steps : tile.steps, tile);
+  }
+  store_sums(sums, tile.sums);
+}
+
 void add_products(float* sums, int64_t rows, int64_t columns, const float* row_factors, const float* column_factors,
                   int64_t groups) {
   constexpr int kRows = kRegisters / 8;
@@ -237,6 +253,13 @@ void add_products(float* sums, int64_t rows, int64_t columns, const float* row_f
   add_all(Constant<1>{});
 }
 
+template <class Weights, int kRows, int kVectors>
+constexpr Multiplier::Size size_of() {
+  Multiplier::Size size{run_whole<Weights, kRows, kVectors>, run_groups<Weights, kRows, kVectors>};
+  if constexpr (std::is_base_of_v<FloatDot, Weights>) size.chained = run_chained<Weights, kRows, kVectors>;
+  return size;
+}
+
 template <class Weights, size_t... kShape>
 constexpr Multiplier multiplier_of(std::index_sequence<kShape...>) {
   Multiplier multiplier;
@@ -245,8 +268,7 @@ constexpr Multiplier multiplier_of(std::index_sequence<kShape...>) {
   multiplier.row_element_bytes = kRowStepBytes<Weights> / kStep;
   multiplier.even_codes_first = multiplier.row_element_bytes == 2;
   ((multiplier.tiles[kShape / kTileVectors][kShape % kTileVectors] =
-        {run_whole<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>,
-         run_groups<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>}),
+        size_of<Weights, kShape / kTileVectors + 1, kShape % kTileVectors + 1>()),
    ...);
   return multiplier;
 }
