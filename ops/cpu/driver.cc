@@ -9,6 +9,7 @@
 #include "ops/cpu/panel_feed.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
+#include "ops/cpu/streaming.h"
 #include "ops/cpu/tiling.h"
 
 namespace oea::cpu {
@@ -78,6 +79,7 @@ class Worker {
       run_panel(strip);
       column += strip.columns;
     }
+    if (job_.sink.streams()) finish_streaming();
   }
 
  private:

@@ -102,6 +102,8 @@ struct Pass {
   bool scales_meet = false;            // multiply by row_scale * column_scale instead; needs both, and no `between`
   const float* out_offsets = nullptr;  // the chip's int8 output: rounded into nine bits before these are added
 
+  bool streams = false;  // float32 goes past the cache; every row starts at a whole vector
+
   const BoundStep* steps = nullptr;
   int64_t step_count = 0;
   int64_t row = 0, column = 0;  // of the first value, within the steps' operands

@@ -3,6 +3,7 @@
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/prefetch.h"
 #include "ops/cpu/quant_parameters.h"
+#include "ops/cpu/streaming.h"
 #include "ops/spec/formats.h"
 
 namespace oea::cpu {
@@ -187,18 +188,24 @@ void Quantizer::write_all(void* y, Threads& threads) {
   measure(threads);
   const int64_t k = call_.k, stride = rows_together(k);
   if (!k) return;
+  const bool nibbles = bit_width(call_.format) == 4;
+  const int64_t row_bytes = nibbles ? k / 2 : k;
+  const bool streams = call_.rows * row_bytes >= kLeastStreamedBytes;
   parallel_spans(threads, call_.rows, k, [&](Span span) {
     Scratch scratch;
     const Buffers buffers = take_buffers(scratch);
-    uint8_t* const unpacked = bit_width(call_.format) == 4 ? scratch.take<uint8_t>(stride, k) : nullptr;
+    uint8_t* const unpacked = nibbles ? scratch.take<uint8_t>(stride, k) : nullptr;
+    uint8_t* const staged = streams ? scratch.take<uint8_t>(stride, row_bytes) : nullptr;
     for (int64_t row = span.begin; row < span.end; row += stride) {
       const Span rows{row, std::min(row + stride, span.end)};
-      const int64_t bytes = unpacked ? k / 2 : k;
-      uint8_t* const to = static_cast<uint8_t*>(y) + row * bytes;
-      prefetch_for_writing(to, std::min<int64_t>(rows.size() * bytes, 8192));
-      encode(rows, buffers, unpacked ? unpacked : to);
-      if (unpacked) kernels_.pack_nibbles(unpacked, rows.size() * bytes, to);
+      const int64_t bytes = rows.size() * row_bytes;
+      uint8_t *const place = static_cast<uint8_t*>(y) + row * row_bytes, *const to = streams ? staged : place;
+      if (!streams) prefetch_for_writing(to, std::min<int64_t>(bytes, 8192));
+      encode(rows, buffers, nibbles ? unpacked : to);
+      if (nibbles) kernels_.pack_nibbles(unpacked, bytes, to);
+      if (streams) copy_streaming(staged, bytes, place);
     }
+    if (streams) finish_streaming();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/cpu/prefetch.h"
+#include "ops/cpu/streaming.h"
 
 namespace oea::cpu {
 namespace {
@@ -66,6 +67,11 @@ void Sink::add(const Step& step, Inputs operands) {
   append_step(steps_, steps_ + count_++, bound, width_ >> halved_);
 }
 
+void Sink::stream_if_large(int64_t rows) {
+  const bool whole_lines = reinterpret_cast<uintptr_t>(out_) % 64 == 0 && width_ % 16 == 0;
+  streams_ = out_type_ == Type::float32 && !halved_ && whole_lines && rows * width_ * out_bytes_ >= kLeastStreamedBytes;
+}
+
 void Sink::pour(const Tensor& x, Span rows, Span columns, const Kernels& kernels) const {
   const uint8_t* const from =
       x.as<uint8_t>() + (rows.begin * width_ + columns.begin) * (x.type == Type::float32 ? 4 : 1);
@@ -86,7 +92,7 @@ void Sink::prefetch_columns(int64_t column, int64_t columns) const {
 }
 
 void Sink::prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
-  for (int64_t r = row; r < row + rows; ++r) prefetch_for_writing(out_at(r, column), (columns >> halved_) * out_bytes_);
+  for (int64_t r = row; !streams_ && r < row + rows; ++r) prefetch_for_writing(out_at(r, column), (columns >> halved_) * out_bytes_);
   for (int i = 0; i < count_; ++i) {
     const int64_t stride = steps_[i].first.row_stride;
     const bool halved = stride != width_;

@@ -18,11 +18,16 @@ class Sink {
   static bool takes(const Elementwise& op, Inputs operands, const Shape& values);
   void add(const Step& step, Inputs operands);
 
+  // After the steps are added. Passes then go past the cache if the output has so many rows that this pays.
+  void stream_if_large(int64_t rows);
+  bool streams() const { return streams_; }
+
   // Directs a pass whose first value is at (row, column) here.
   void receive(Pass& pass, int64_t row, int64_t column) const {
     pass.to = out_at(row, column);
     pass.to_type = out_type_;
     pass.to_stride = width_ >> halved_;
+    pass.streams = streams_;
     pass.steps = steps_;
     pass.step_count = count_;
     pass.row = row, pass.column = column;
@@ -42,7 +47,7 @@ class Sink {
   Type out_type_;
   int out_bytes_;
   int64_t width_;
-  bool halved_ = false;
+  bool halved_ = false, streams_ = false;
   BoundStep steps_[kMaxSteps];
   int count_ = 0;
 };

@@ -99,7 +99,7 @@ void Stage::run_product(RunValues& values, Quantizer* quantizer, const Prologue*
                         Threads& threads) const {
   const Inputs inputs = values.inputs_of(*multiply);
   const MatmulDescriptor product = resolve_node<QuantMatmul>(*multiply, inputs);
-  const auto multiply_into = [&](const Sink& sink) {
+  const auto multiply_into = [&](Sink&& sink) {
     if (!product.out.shape.count()) {
       // The other outputs are still wanted.
       if (pending) pending->write_all();
@@ -107,6 +107,7 @@ void Stage::run_product(RunValues& values, Quantizer* quantizer, const Prologue*
       if (quantizer) quantizer->write_all(scratch.take<uint8_t>(inputs[QuantMatmul::kX1].bytes()), threads);
       return;
     }
+    sink.stream_if_large(product.out.shape.count() / product.n);
     if (quantizer) quantizer->measure(threads);
     const int32_t* sums = given_sums == kAbsent ? nullptr : values[given_sums].as<int32_t>();
     for_node(*multiply, [&] { matmul->run(product, inputs, {quantizer, nullptr, pending}, sums, sink, threads); });
@@ -120,7 +121,7 @@ void Stage::run_product(RunValues& values, Quantizer* quantizer, const Prologue*
     if (Sink::takes(op, operands, product.out.shape)) {
       Sink sink(values.make_needed(*elementwise, 0, out), out.type, product.n);
       for (const Step& step : op.steps) sink.add(step, operands);
-      return multiply_into(sink);
+      return multiply_into(std::move(sink));
     }
   }
   multiply_into(Sink(values.make_needed(*multiply, 0, product.out), product.out.type, product.n));

@@ -202,3 +202,10 @@ def test_hadamard_transform(size, quant_mode, isa, rng):
 def test_the_hadamard_matrix_is_sylvesters(isa):
     y, _ = oea.dynamic_quant(np.eye(256, dtype=np.float32), hadamard_size=256)
     assert y.tolist() == [[127 * (-1) ** (i & j).bit_count() for j in range(256)] for i in range(256)]
+
+
+@pytest.mark.parametrize(("dst_type", "k"), [("int8", 1001), ("int4", 2002)])
+def test_an_output_larger_than_the_cache(dst_type, k, rng):
+    rows = rng.standard_normal((7, k), np.float32)
+    y, _ = oea.dynamic_quant(np.tile(rows, (1200, 1)), dst_type=dst_type, threads=3)
+    assert_same_bits(y, np.tile(oracle.dynamic_quant(rows, dst_type=dst_type)[0], (1200, 1)))

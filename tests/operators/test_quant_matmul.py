@@ -258,3 +258,11 @@ def test_mx_fp8_with_scales_near_and_far(row_codes, column_codes, isa, rng):
     assert (np.abs(out - left @ right.T) <= 1e-5 * (np.abs(left) @ np.abs(right.T)))[finite].all()
     for count in (1, 9, 40):
         np.testing.assert_array_equal(multiply_rows(count), out[:count])
+
+
+@pytest.mark.parametrize("n", [1040, 1041])
+def test_an_output_larger_than_the_cache(n, isa, rng):
+    x1, x2 = rng.integers(-128, 128, (2100, 16), np.int8), rng.integers(-128, 128, (16, n), np.int8)
+    node = nodes.make_node("QuantMatmulV5", {"x1": "x1", "x2": "x2"}, ["out"])
+    (out,) = run_graph([node], {"x1": x1}, {"x2": x2}, ["out"], int(rng.choice(THREAD_COUNTS)))
+    np.testing.assert_array_equal(out, x1.astype(np.float32) @ x2.astype(np.float32))

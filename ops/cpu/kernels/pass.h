@@ -244,7 +244,9 @@ class Patch {
       case Type::bfloat16:
         return write_as(Tag<Type::bfloat16>{});
       default:
-        return write_as(Tag<Type::float32>{});
+        if (!std::is_same_v<Count, Whole> || !pass_.streams) return write_as(Tag<Type::float32>{});
+        return each<kRows, kVectors>([&, to = static_cast<float*>(pass_.to) + start](int r, int v)
+                                         OEA_LAMBDA { store_streaming(to + r * stride + v * kLanes, x_[r][v]); });
     }
   }
 

@@ -17,6 +17,8 @@ OEA_INLINE Floats lesser(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 OEA_INLINE Floats greater(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 OEA_INLINE Ints nearest_int(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
 
+OEA_INLINE void store_streaming(float* to, Floats x) { _mm256_stream_ps(to, x); }
+
 OEA_INLINE Ints widen_signed(LaneBytes x) { return (Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((int64_t)x)); }
 OEA_INLINE Words widen_unsigned(LaneBytes x) { return (Words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)x)); }
 OEA_INLINE Words widen_unsigned(LaneHalves x) { return (Words)_mm256_cvtepu16_epi32((__m128i)x); }

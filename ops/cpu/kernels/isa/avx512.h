@@ -31,6 +31,8 @@ OEA_INLINE LaneBytes low_bytes(Ints x) { return (LaneBytes)_mm512_cvtepi32_epi8(
 OEA_INLINE Floats from_float16(LaneHalves x) { return _mm512_cvtph_ps((__m256i)x); }
 OEA_INLINE LaneHalves to_float16(Floats x) { return (LaneHalves)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 
+OEA_INLINE void store_streaming(float* to, Floats x) { _mm512_stream_ps(to, x); }
+
 OEA_INLINE __mmask64 first_bytes(int64_t bytes) { return _bzhi_u64(~0ull, static_cast<unsigned>(bytes)); }
 
 template <class Vector>

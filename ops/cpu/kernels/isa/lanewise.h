@@ -16,5 +16,7 @@ OEA_INLINE Floats look_up(const float* table, Words index) {
   return Floats{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
 }
 
+OEA_INLINE void store_streaming(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+
 }  // namespace
 }  // namespace oea::cpu
