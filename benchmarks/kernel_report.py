@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from .products import FORMATS
 from .results import Record, Target, document, draw_bars, ratio_text, select, speedups, table, targets_table
@@ -34,8 +35,7 @@ def _gops(record: Record, engine: str = OURS) -> float:
 
 
 def _peak_share(record: Record) -> float:
-    peaks = record["peaks"]
-    return _gops(record) / record["threads"] / peaks.get(FORMATS[record["format"]].arithmetic, peaks["fp32"])
+    return 1e9 * _gops(record) / record["threads"] / record["limit"]
 
 
 def _gigabytes_a_second(record: Record, engine: str = OURS) -> float:
@@ -43,7 +43,7 @@ def _gigabytes_a_second(record: Record, engine: str = OURS) -> float:
 
 
 def _bandwidth_share(record: Record) -> float:
-    return _gigabytes_a_second(record) / record["bandwidth"][str(record["threads"])]
+    return 1e9 * _gigabytes_a_second(record) / record["limit"]
 
 
 def _thread_gains(records: list[Record]) -> list[float]:
@@ -73,10 +73,16 @@ def _targets(records: list[Record]) -> Iterator[Target]:
 
 
 def _limits(records: list[Record]) -> str:
-    latest = records[-1]
-    rows = [[f"{name} instruction peak, one core", f"{peak} GOPS"] for name, peak in latest["peaks"].items()]
-    rows += [[f"Memory reads, threads: {threads}", f"{rate} GB/s"] for threads, rate in latest["bandwidth"].items()]
-    return table("The machine", ["Limit", "Measured"], rows)
+    limits: dict[str, list[float]] = {}
+    for record in records:
+        if record["suite"] in ("rotated", "quantize"):
+            name = f"Memory reads in GB/s, threads: {record['threads']}"
+        else:
+            name = f"{FORMATS[record['format']].arithmetic} instruction peak in GOPS, one core"
+        limits.setdefault(name, []).append(record["limit"] / 1e9)
+    rows = [[name, *(f"{pick(rates):.0f}" for pick in (median, min, max))] for name, rates in sorted(limits.items())]
+    caption = "Timed in turns with each case, whose shares refer to its own measurement."
+    return table("The machine", ["Limit", "Median", "Least", "Most"], rows, caption)
 
 
 def _products(title: str, records: list[Record], engines: list[str]) -> str:

@@ -20,7 +20,7 @@ from . import kernel_report, machine, openvino_peer, products
 from .kernel_report import MAIN_SHAPE
 from .products import FORMATS, Format
 from .results import Record, Results, argument_parser, environment
-from .timing import NUMPY, OPENVINO, OURS, STOCK, race
+from .timing import LIMIT, NUMPY, OPENVINO, OURS, STOCK, Entrants, race
 
 SUITES = ["cached", "shapes", "rotated", "quantize"]
 MAIN_ROWS = [1, 8, 128, 512, 2048]
@@ -116,18 +116,29 @@ def _activations(m: int, k: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((m, k), np.float32)
 
 
+def _race_beside(limit: machine.Limit, entrants: Entrants, options: argparse.Namespace) -> Record:
+    """With `limit`: the operations or bytes a second that the machine reached meanwhile."""
+    result = race({**entrants, **limit.entrants}, rounds=options.rounds, turn=_TURN)
+    result["limit"] = limit.work / result["seconds"].pop(LIMIT)
+    return result
+
+
 def time_product(case: Record, options: argparse.Namespace) -> Record:
     form, m, threads = FORMATS[case["format"]], case["m"], case["threads"]
     k, n = map(int, case["shape"].split("x"))
     copies = ceil(machine.uncached_bytes() / form.weight_bytes(k, n)) if case["suite"] == "rotated" else 1
     x = _activations(m, k)
+    if form.crowded:
+        x[:, :2] = -15, 15  # outlier channels set the scale, as after a norm
     model = products.onnx_model(partial(products.our_layer, form, m, k, n), m, k, n, copies)
     entrants = {(OURS, ""): _session_call(oea.create_session(model, _options(threads), device="cpu"), x)}
     if case["suite"] == "cached" and not options.no_numpy:
         entrants[NUMPY, ""] = _numpy_call(form, x, n, threads)
     for key, bind in _peers(case["format"], k, n, copies, threads, tuple(options.peers)).items():
         entrants[key] = bind(x)
-    result = race(entrants, rounds=options.rounds, turn=_TURN)
+    rotated = case["suite"] == "rotated"
+    limit = machine.memory_bandwidth(threads) if rotated else machine.instruction_peak(form.arithmetic)
+    result = _race_beside(limit, entrants, options)
     result["seconds"] = {engine: seconds / copies for engine, seconds in result["seconds"].items()}
     stored = sum(len(tensor.raw_data) for tensor in model.graph.initializer) / copies
     return result | {"operations": 2 * m * k * n, "bytes": stored}
@@ -141,7 +152,7 @@ def time_quantization(case: Record, options: argparse.Namespace) -> Record:
     if not options.no_numpy:
         entrants[NUMPY, ""] = partial(oea.dynamic_quant, x, dst_type=dst_type, threads=threads)
     moved = x.nbytes + x.size // (2 if dst_type == "int4" else 1)
-    return race(entrants, rounds=options.rounds, turn=_TURN) | {"bytes": moved, "dst_type": dst_type}
+    return _race_beside(machine.memory_bandwidth(threads), entrants, options) | {"bytes": moved, "dst_type": dst_type}
 
 
 def main() -> None:
@@ -155,7 +166,7 @@ def main() -> None:
 
     results = Results(options)
     if not options.report:
-        context = {"environment": environment(options.peers), **machine.measure_limits(options.threads)}
+        context = {"environment": environment(options.peers)}
         for case in cases(options):
             run = time_quantization if case["suite"] == "quantize" else time_product
             results.measure(case, partial(run, case, options), context)

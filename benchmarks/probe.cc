@@ -1,10 +1,7 @@
-// Prints, as JSON, this machine's instruction peaks (GOPS on one core) and its memory bandwidth (GB/s).
-// Built with -march=native by benchmarks/machine.py. Usage: probe BYTES THREADS...
-#include <algorithm>
-#include <chrono>
+// Work that runs at this machine's limits: the instruction peaks of one core, and memory bandwidth.
+// benchmarks/machine.py builds it with -march=native, and it is timed in turns with each case.
+#include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 #include <thread>
 #include <vector>
 
@@ -57,36 +54,24 @@ Ints multiply_bytes(Ints sum, Ints a, Ints b) { return vdotq_s32(sum, (int8x16_t
 Floats multiply_halves(Floats sum, Floats a, Floats b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
 #endif
 
-template <class Work>
-double least_seconds(int trials, Work work) {
-  double least = 1e9;
-  for (int trial = 0; trial < trials; ++trial) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return least;
-}
-
 // Enough independent sums to hide the instruction's latency, and few enough to stay in registers.
 constexpr int kChains = sizeof(Floats) == 32 ? 12 : 24;
 
+// Returns the number of operations.
 template <class Vector, Vector (*multiply)(Vector, Vector, Vector)>
-double peak(double operations_per_byte) {
-  constexpr int kSteps = 400'000;
-  const double seconds = least_seconds(20, [] {
-    Vector a{}, b{}, sums[kChains] = {};
-    for (int step = 0; step < kSteps; ++step) {
+double multiply_often(double operations_per_byte) {
+  constexpr int kSteps = 200'000;
+  Vector a{}, b{}, sums[kChains] = {};
+  for (int step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 24
-      for (int chain = 0; chain < kChains; ++chain) {
-        IN_REGISTER(a);
-        Vector sum = multiply(sums[chain], a, b);
-        IN_REGISTER(sum);
-        sums[chain] = sum;
-      }
+    for (int chain = 0; chain < kChains; ++chain) {
+      IN_REGISTER(a);
+      Vector sum = multiply(sums[chain], a, b);
+      IN_REGISTER(sum);
+      sums[chain] = sum;
     }
-  });
-  return operations_per_byte * sizeof(Vector) * kChains * kSteps / seconds / 1e9;
+  }
+  return operations_per_byte * sizeof(Vector) * kChains * kSteps;
 }
 
 // Several streams at once keep more reads in flight than one does.
@@ -103,34 +88,27 @@ void read_all(const uint64_t* words, size_t count) {
   IN_REGISTER(sum);
 }
 
-double bandwidth(const std::vector<uint64_t>& words, size_t threads) {
-  const size_t share = words.size() / threads;
-  double least = 1e9;
-  for (const auto read : {read_all<1>, read_all<4>}) {
-    const auto read_on_all_threads = [&] {
-      std::vector<std::thread> others;
-      for (size_t index = 1; index < threads; ++index) others.emplace_back(read, &words[index * share], share);
-      read(words.data(), share);
-      for (auto& thread : others) thread.join();
-    };
-    least = std::min(least, least_seconds(8, read_on_all_threads));
-  }
-  return static_cast<double>(words.size() * sizeof(uint64_t)) / least / 1e9;
-}
-
 }  // namespace
 
-int main(int count, char** arguments) {
-  if (count < 3) return 2;
-  std::printf("{\"peaks\": {\"int8\": %.0f", peak<Ints, multiply_bytes>(kIntegerOperations));
+extern "C" {
+
+double multiply_int8() { return multiply_often<Ints, multiply_bytes>(kIntegerOperations); }
+
+// Without the instruction, float32 does that work.
+double multiply_bf16() {
 #if defined(__AVX512BF16__)
-  std::printf(", \"bf16\": %.0f", peak<Floats, multiply_halves>(1));
+  return multiply_often<Floats, multiply_halves>(1);
+#else
+  return multiply_often<Floats, multiply_floats>(0.5);
 #endif
-  std::printf(", \"fp32\": %.0f}, \"bandwidth\": {", peak<Floats, multiply_floats>(0.5));
-  const std::vector<uint64_t> words(std::strtoull(arguments[1], nullptr, 10) / sizeof(uint64_t), 1);
-  for (int index = 2; index < count; ++index) {
-    const size_t threads = std::strtoull(arguments[index], nullptr, 10);
-    std::printf("%s\"%zu\": %.1f", index > 2 ? ", " : "", threads, bandwidth(words, threads));
-  }
-  std::printf("}}\n");
+}
+
+void read_memory(const uint64_t* words, size_t count, size_t threads, bool in_streams) {
+  const auto read = in_streams ? read_all<4> : read_all<1>;
+  const size_t share = count / threads;
+  std::vector<std::thread> others;
+  for (size_t index = 1; index < threads; ++index) others.emplace_back(read, words + index * share, share);
+  read(words, share);
+  for (auto& thread : others) thread.join();
+}
 }

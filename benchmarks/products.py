@@ -18,6 +18,7 @@ from .openvino_peer import openvino
 _MX = {"quant_mode": "pergroup", "group_size": 32, "scale_type": "float8_e8m0fnu"}
 _FP8 = {"dst_type": "float8_e4m3fn"}
 _PER_TENSOR = {"quant_mode": "pertensor"}
+_DYNAMIC_QUANTIZE_LINEAR = {"dst_type": "uint8", "is_symmetrical": 0, **_PER_TENSOR}
 _FOUR_BITS = (TensorProto.INT4, TensorProto.FLOAT4E2M1)
 
 # Nodes from the input "x" to the output "out", and their constants by name.
@@ -31,6 +32,7 @@ class Format:
     activations: Mapping[str, Any] = field(default_factory=dict)  # DynamicQuantV3's attributes
     group: int = 0  # along k
     peer: str = ""  # the nearest format that other engines have
+    crowded: bool = False  # codes near their zero point, as in real files, in place of the whole range
 
     @property
     def arithmetic(self) -> str:
@@ -51,7 +53,8 @@ def _per_group(size: int) -> dict[str, Any]:
 
 FORMATS = {
     "int8": Format("K-C", TensorProto.INT8, peer="int8"),
-    "int8-dql": Format("T-C", TensorProto.INT8, {"dst_type": "uint8", "is_symmetrical": 0, **_PER_TENSOR}, peer="int8"),
+    "int8-dql": Format("T-C", TensorProto.INT8, _DYNAMIC_QUANTIZE_LINEAR, peer="int8"),
+    "int8-crowded": Format("T-C", TensorProto.INT8, _DYNAMIC_QUANTIZE_LINEAR, peer="int8", crowded=True),
     "int8-tt": Format("T-T", TensorProto.INT8, _PER_TENSOR, peer="int8"),
     "int8-kt": Format("K-T", TensorProto.INT8, peer="int8"),
     "int8-gb": Format("G-B", TensorProto.INT8, _per_group(128), 128),
@@ -82,6 +85,11 @@ def _codes(onnx_type: int, *shape: int) -> TensorProto:
     return TensorProto(data_type=onnx_type, dims=shape, raw_data=data.tobytes())
 
 
+def _crowded_codes(*shape: int) -> TensorProto:
+    """The spread that BERT's weights have under one scale for each matrix."""
+    return numpy_helper.from_array((12 * _random.standard_normal(shape, np.float32)).round().astype(np.int8))
+
+
 def _scales(*shape: int) -> TensorProto:
     return numpy_helper.from_array(np.asarray(_random.uniform(0.01, 0.02, shape), np.float32))
 
@@ -90,7 +98,8 @@ def our_operands(form: Format, m: int, k: int, n: int) -> tuple[dict[str, Tensor
     """QuantMatmulV5's constant inputs and its attributes."""
     groups = ceil(k / (form.group or k))
     transposed = form.mode in ("MX", "T-CG")
-    operands = {"x2": _codes(form.weight, *((n, k) if transposed else (k, n)))}
+    shape = (n, k) if transposed else (k, n)
+    operands = {"x2": _crowded_codes(*shape) if form.crowded else _codes(form.weight, *shape)}
     attributes = {"transpose_x2": int(transposed), "group_size": form.group}
     if form.weight == TensorProto.UINT8:
         attributes["hifloat8"] = 1

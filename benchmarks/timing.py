@@ -7,6 +7,7 @@ from typing import Any
 from onnxruntime_ep_ascend.timing import Call, Disturbance, time_in_turns
 
 OURS, NUMPY, STOCK, OPENVINO = "ours", "NumPy", "ONNX Runtime", "OpenVINO"
+LIMIT = "the machine's limit"
 
 Entrants = Mapping[tuple[str, str], Call]  # by engine and setting
 

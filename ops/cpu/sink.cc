@@ -92,7 +92,8 @@ void Sink::prefetch_columns(int64_t column, int64_t columns) const {
 }
 
 void Sink::prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
-  for (int64_t r = row; !streams_ && r < row + rows; ++r) prefetch_for_writing(out_at(r, column), (columns >> halved_) * out_bytes_);
+  for (int64_t r = row; !streams_ && r < row + rows; ++r)
+    prefetch_for_writing(out_at(r, column), (columns >> halved_) * out_bytes_);
   for (int i = 0; i < count_; ++i) {
     const int64_t stride = steps_[i].first.row_stride;
     const bool halved = stride != width_;

@@ -23,7 +23,7 @@ def test_partial_kernel_runs_add_up(tmp_path, monkeypatch, capsys):
     assert "| fp8-gb " not in run("--suite", "rotated", "quantize", "--format", "fp8").out
     records = json.loads((tmp_path / "results.json").read_text()).values()
     assert [record["format"] for record in records] == [*FORMATS, "fp8", "fp8"]
-    assert all(record["peaks"]["int8"] > 0 < record["seconds"][OURS] for record in records)
+    assert all(record["limit"] > 0 < record["seconds"][OURS] for record in records)
     report = run("--report").out
     assert all(f"| {name} " in report for name in FORMATS)
     assert "Worst format past the cache" in report
