@@ -14,16 +14,14 @@ constexpr double kLayerCost = 0.05;  // in time and in memory
 // window falls by e when the window widens by about this much.
 constexpr double kWindowPerDecay = 18;
 constexpr double kRowOutliersCost = 8;  // if all codes were outliers
+// With a scale for each token they often fill their range. A layer would then be a pure loss.
+constexpr double kDoubtfulLayerCost = 10 * kLayerCost;
 
 constexpr int64_t kSampledCodes = 4096, kSampledPanels = 4, kSampledBlocks = 8;
 constexpr int64_t kBlockBytes = kPairingBlock * kMaxPanel;
 
-double cost_of_layers(int64_t layers, int64_t blocks) {
-  return kLayerCost * static_cast<double>(layers) / static_cast<double>(blocks);
-}
-
 // The window that leaves the least to correct, in the weight and in typical activations.
-std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, int64_t blocks,
+std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, int64_t blocks, double layer_cost,
                                     const Pairing& pairing) {
   const int64_t stride = std::max<int64_t>(panels * weight.panel_bytes / kSampledCodes, 1) | 1;
   int64_t sum = 0, count = 0;
@@ -42,7 +40,8 @@ std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, 
       int64_t layers = 0;
       for (int64_t j = 0; j < some_blocks; ++j)
         layers += pairing.count_layers(panel + j * blocks / some_blocks * kBlockBytes, window);
-      cost += std::min(cost_of_layers(layers, some_blocks), kSaving) / static_cast<double>(some_panels);
+      cost += std::min(layer_cost * static_cast<double>(layers) / static_cast<double>(some_blocks), kSaving) /
+              static_cast<double>(some_panels);
     }
     if (cost < least) least = cost, best = window;
   }
@@ -54,13 +53,14 @@ std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, 
 std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, const Plan& plan, PackedWeight& weight,
                                                const Kernels& kernels, Arena& arena, Arena& temporaries) {
   const int64_t blocks = plan.k / kPairingBlock, count = product.x2.batch.count() * weight.panels;
-  const bool one_row_scale = product.mode == MatmulMode::t_t || product.mode == MatmulMode::t_c;
-  if (!kernels.pairing || weight.multiplier != &kernels.int8 || !weight.codes || plan.segmented || !one_row_scale ||
-      !blocks || plan.n < kLeastPairedColumns) {
+  if (!kernels.pairing || weight.multiplier != &kernels.int8 || !weight.codes || plan.segmented || !blocks ||
+      plan.n < kLeastPairedColumns) {
     return std::nullopt;
   }
   const Pairing& pairing = *kernels.pairing;
-  const std::optional<Window> window = choose_window(weight, count, blocks, pairing);
+  const bool one_row_scale = product.mode == MatmulMode::t_t || product.mode == MatmulMode::t_c;
+  const double layer_cost = one_row_scale ? kLayerCost : kDoubtfulLayerCost;
+  const std::optional<Window> window = choose_window(weight, count, blocks, layer_cost, pairing);
   if (!window) return std::nullopt;
 
   // [panel][block]
@@ -75,8 +75,9 @@ std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, 
     int64_t layers = 0;
     for (int64_t block = 0; block < blocks; ++block)
       layers += depths[panel * blocks + block] = pairing.count_layers(block_at(panel, block), *window);
-    panels[panel] =
-        cost_of_layers(layers, blocks) < kSaving ? Panel{columns + panel, nullptr, nullptr, layers} : Panel{};
+    panels[panel] = layer_cost * static_cast<double>(layers) < kSaving * static_cast<double>(blocks)
+                        ? Panel{columns + panel, nullptr, nullptr, layers}
+                        : Panel{};
     total += panels[panel].layer_count;
   }
 
