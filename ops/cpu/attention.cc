@@ -47,7 +47,7 @@ class HeadWorker {
         // The odd cache line keeps rows out of each other's sets.
         stride_(round_up(keys_, kMaxPanel) + 16),
         padded_size_(round_up(size_, kMaxPanel)),
-        most_rows_(keys_ > 256 ? 2 * kMaxTileRows : 4 * kMaxTileRows),
+        most_rows_(keys_ > 1024 ? 2 * kMaxTileRows : 4 * kMaxTileRows),
         integer_probabilities_(has_integer_probabilities(operands)),
         key_matrix_(size_, keys_, operands.quantized(), most_rows_, kernels_, scratch_),
         value_matrix_(keys_, size_, integer_probabilities_, most_rows_, kernels_, scratch_),

@@ -14,7 +14,7 @@ Matmul::Matmul(const QuantMatmul& op, Inputs known, bool sums_given, const Kerne
   CallerOnly caller;
   Arena temporaries;  // not the thread's, which would keep the memory
   weight_.emplace(product, plan, known, sums_given, kernels, caller, storage_, temporaries);
-  paired_ = PairedWeight::make(product, plan, *weight_, kernels, storage_, temporaries);
+  paired_ = PairedWeight::make(product, plan, known, *weight_, kernels, storage_, temporaries);
   if (std::all_of(std::begin(Columns::kSources), std::end(Columns::kSources), settled)) {
     columns_.emplace(product, plan, *weight_, known, kernels, storage_);
   }

@@ -2,7 +2,8 @@
 
 #include <cmath>
 #include <cstring>
-#include <numeric>
+
+#include "ops/cpu/grid_reader.h"
 
 namespace oea::cpu {
 namespace {
@@ -20,8 +21,22 @@ constexpr double kDoubtfulLayerCost = 10 * kLayerCost;
 constexpr int64_t kSampledCodes = 4096, kSampledPanels = 4, kSampledBlocks = 8;
 constexpr int64_t kBlockBytes = kPairingBlock * kMaxPanel;
 
+// What can be foreseen of the activations.
+struct Outlook {
+  double layer_cost, window_per_decay;
+};
+
+Outlook outlook_of(const MatmulDescriptor& product, Inputs known) {
+  if (product.mode != MatmulMode::t_t && product.mode != MatmulMode::t_c) return {kDoubtfulLayerCost, kWindowPerDecay};
+  // After GELU or ReLU the zero point is near the lowest code, and all of the window serves one side.
+  const Tensor& given = known[QuantMatmul::kX1Offset];
+  const bool one_sided = (!given || (given.data && given.shape.count())) &&
+                         GridReader(product.x1.zero_point, known, 0).at(0, 0) - centre_of(product.x1.format) < -100;
+  return {kLayerCost, one_sided ? kWindowPerDecay / 2 : kWindowPerDecay};
+}
+
 // The window that leaves the least to correct, in the weight and in typical activations.
-std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, int64_t blocks, double layer_cost,
+std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, int64_t blocks, const Outlook& outlook,
                                     const Pairing& pairing) {
   const int64_t stride = std::max<int64_t>(panels * weight.panel_bytes / kSampledCodes, 1) | 1;
   int64_t sum = 0, count = 0;
@@ -34,13 +49,13 @@ std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, 
   for (int reach = 104; reach >= 32; reach -= 4) {
     // Around 128, so that every rest fits a signed byte.
     const Window window{std::clamp(centre - reach, 0, 128), std::clamp(centre + reach, 128, 255)};
-    double cost = kRowOutliersCost * std::exp((window.high - window.low - 255) / kWindowPerDecay);
+    double cost = kRowOutliersCost * std::exp((window.high - window.low - 255) / outlook.window_per_decay);
     for (int64_t i = 0; i < some_panels && cost < least; ++i) {
       const uint8_t* panel = weight.codes + (2 * i + 1) * panels / (2 * some_panels) * weight.panel_bytes;
       int64_t layers = 0;
       for (int64_t j = 0; j < some_blocks; ++j)
         layers += pairing.count_layers(panel + j * blocks / some_blocks * kBlockBytes, window);
-      cost += std::min(layer_cost * static_cast<double>(layers) / static_cast<double>(some_blocks), kSaving) /
+      cost += std::min(outlook.layer_cost * static_cast<double>(layers) / static_cast<double>(some_blocks), kSaving) /
               static_cast<double>(some_panels);
     }
     if (cost < least) least = cost, best = window;
@@ -50,17 +65,17 @@ std::optional<Window> choose_window(const PackedWeight& weight, int64_t panels, 
 
 }  // namespace
 
-std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, const Plan& plan, PackedWeight& weight,
-                                               const Kernels& kernels, Arena& arena, Arena& temporaries) {
+std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, const Plan& plan, Inputs known,
+                                               PackedWeight& weight, const Kernels& kernels, Arena& arena,
+                                               Arena& temporaries) {
   const int64_t blocks = plan.k / kPairingBlock, count = product.x2.batch.count() * weight.panels;
   if (!kernels.pairing || weight.multiplier != &kernels.int8 || !weight.codes || plan.segmented || !blocks ||
       plan.n < kLeastPairedColumns) {
     return std::nullopt;
   }
   const Pairing& pairing = *kernels.pairing;
-  const bool one_row_scale = product.mode == MatmulMode::t_t || product.mode == MatmulMode::t_c;
-  const double layer_cost = one_row_scale ? kLayerCost : kDoubtfulLayerCost;
-  const std::optional<Window> window = choose_window(weight, count, blocks, layer_cost, pairing);
+  const Outlook outlook = outlook_of(product, known);
+  const std::optional<Window> window = choose_window(weight, count, blocks, outlook, pairing);
   if (!window) return std::nullopt;
 
   // [panel][block]
@@ -75,7 +90,7 @@ std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, 
     int64_t layers = 0;
     for (int64_t block = 0; block < blocks; ++block)
       layers += depths[panel * blocks + block] = pairing.count_layers(block_at(panel, block), *window);
-    panels[panel] = layer_cost * static_cast<double>(layers) < kSaving * static_cast<double>(blocks)
+    panels[panel] = outlook.layer_cost * static_cast<double>(layers) < kSaving * static_cast<double>(blocks)
                         ? Panel{columns + panel, nullptr, nullptr, layers}
                         : Panel{};
     total += panels[panel].layer_count;

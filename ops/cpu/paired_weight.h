@@ -9,8 +9,9 @@ namespace oea::cpu {
 
 struct PairedWeight {
   // Changes the weight's codes. Gives nothing, and changes nothing, where pairing is unlikely to pay.
-  static std::optional<PairedWeight> make(const MatmulDescriptor& product, const Plan& plan, PackedWeight& weight,
-                                          const Kernels& kernels, Arena& arena, Arena& temporaries);
+  static std::optional<PairedWeight> make(const MatmulDescriptor& product, const Plan& plan, Inputs known,
+                                          PackedWeight& weight, const Kernels& kernels, Arena& arena,
+                                          Arena& temporaries);
 
   struct Panel {
     const PairedColumns* columns;  // null where outliers abound, so that the panel was left as it is
