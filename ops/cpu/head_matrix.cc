@@ -6,30 +6,44 @@
 
 namespace oea::cpu {
 
-HeadMatrix::HeadMatrix(int64_t k, int64_t n, bool integers, int64_t most_rows, const Kernels& kernels, Arena& arena)
+HeadMatrix::HeadMatrix(int64_t k, int64_t n, Type type, int64_t most_rows, const Kernels& kernels, Arena& arena)
     : kernels_(kernels),
-      multiplier_(integers ? kernels.int8 : kernels.float32),
+      multiplier_(type == Type::int8       ? kernels.int8
+                  : type == Type::bfloat16 ? kernels.rounded->multiplier
+                                           : kernels.float32),
       k_(k),
       n_(n),
       steps_(ceil_div(k, kStep)),
       width_(kernels.panel),
-      panel_bytes_(steps_ * kStep * width_ * (integers ? 1 : 4)),
-      integers_(integers),
+      panel_bytes_(steps_ * kStep * width_ * (type == Type::int8 ? 1 : multiplier_.row_element_bytes)),
+      integers_(type == Type::int8),
+      rounded_(type == Type::bfloat16),
       panels_(arena.take<uint8_t>(ceil_div(n, width_), panel_bytes_)) {
-  if (!integers) return;
+  if (type == Type::float32) return;
+  // An odd number of cache lines keeps rows out of each other's sets.
+  row_bytes_ = round_up(steps_ * kStep * multiplier_.row_element_bytes, 64) | 64;
+  packed_rows_ = arena.take<uint8_t>(rounded_ ? std::max(most_rows, width_) : most_rows, row_bytes_);
+  if (rounded_) return;
   shift_ = kernels.signed_weights ? 0 : 128;
-  row_bytes_ = round_up(steps_ * kStep * multiplier_.row_element_bytes, 64);
-  packed_rows_ = arena.take<uint8_t>(most_rows, row_bytes_);
   column_sums_ = arena.take<int32_t>(round_up(n, width_));
   row_terms_ = arena.take<int32_t>(most_rows);
   row_scales_ = arena.take<float>(most_rows);
 }
 
+Rows HeadMatrix::round_rows(const Rows& floats, int64_t count, int64_t length) {
+  kernels_.rounded->round_rows(reinterpret_cast<const float*>(floats.data), floats.stride_bytes / 4, count, length,
+                               packed_rows_, row_bytes_);
+  return {packed_rows_, row_bytes_};
+}
+
 void HeadMatrix::pack_columns(const Rows& keys) {
-  const int64_t bytes = integers_ ? k_ : 4 * k_, lines = panel_bytes_ / (4 * width_);
+  const int64_t bytes = integers_ ? k_ : k_ * multiplier_.row_element_bytes, lines = panel_bytes_ / (4 * width_);
   for (int64_t column = 0; column < n_; column += width_) {
-    kernels_.transpose_words(keys.data + column * keys.stride_bytes, keys.stride_bytes, bytes,
-                             std::min(width_, n_ - column), lines, panels_ + column / width_ * panel_bytes_);
+    const int64_t columns = std::min(width_, n_ - column);
+    Rows some{keys.data + column * keys.stride_bytes, keys.stride_bytes};
+    if (rounded_) some = round_rows(some, columns, k_);
+    kernels_.transpose_words(some.data, some.stride_bytes, bytes, columns, lines,
+                             panels_ + column / width_ * panel_bytes_);
   }
   if (integers_) code_panels(keys);
 }
@@ -40,6 +54,11 @@ void HeadMatrix::pack_rows(const Rows& values) {
     const int64_t columns = std::min(width_, n_ - column);
     if (integers_) {
       kernels_.interleave_rows(values.data + column, values.stride_bytes, k_, columns, 2 * steps_, panel);
+      continue;
+    }
+    if (rounded_) {
+      kernels_.rounded->round_panel(reinterpret_cast<const float*>(values.data) + column, values.stride_bytes / 4, k_,
+                                    columns, panel);
       continue;
     }
     // Zeros wherever the tiles read and no value goes.
@@ -82,11 +101,11 @@ Pass HeadMatrix::multiply(const Rows& left, bool is_unsigned, int64_t rows, int6
     for (int64_t row = 0; row < rows; ++row) row_terms_[row] *= -(source_.zero + shift_);
     std::fill_n(row_scales_, rows, left.scale * source_.scale);
   }
+  const Rows packed = integers_ ? Rows{packed_rows_, row_bytes_} : rounded_ ? round_rows(left, rows, depth) : left;
   const Tiling tiling(rows, multiplier_.tile_rows);
   for (int64_t column = 0; column < columns; column += width_) {
     Tile tile{};
-    tile.rows = integers_ ? packed_rows_ : left.data;
-    tile.row_bytes = integers_ ? row_bytes_ : left.stride_bytes;
+    tile.rows = packed.data, tile.row_bytes = packed.stride_bytes;
     tile.prefetch = tile.weights = panels_ + column / width_ * panel_bytes_;
     tile.sums = out + column;
     tile.sums_stride = out_stride;

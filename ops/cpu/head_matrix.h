@@ -17,8 +17,8 @@ struct Rows {
 
 class HeadMatrix {
  public:
-  // A k x n matrix, for up to `most_rows` rows at a time.
-  HeadMatrix(int64_t k, int64_t n, bool integers, int64_t most_rows, const Kernels& kernels, Arena& arena);
+  // A k x n matrix, for up to `most_rows` rows at a time. `type` is that of both operands: int8, float32 or bfloat16.
+  HeadMatrix(int64_t k, int64_t n, Type type, int64_t most_rows, const Kernels& kernels, Arena& arena);
 
   void pack_columns(const Rows& keys);  // each of the n rows is a column
   void pack_rows(const Rows& values);   // quantized ones are dequantized unless the matrix is of integers
@@ -30,20 +30,21 @@ class HeadMatrix {
                 int64_t out_stride);
 
  private:
+  Rows round_rows(const Rows& floats, int64_t count, int64_t length);
   void code_panels(const Rows& source);
 
   const Kernels& kernels_;
   const Multiplier& multiplier_;
   int64_t k_, n_, steps_, width_, panel_bytes_;
-  bool integers_;
+  bool integers_, rounded_;
   uint8_t* panels_;
+  int64_t row_bytes_ = 0;
+  uint8_t* packed_rows_ = nullptr;  // unless floats are read in place
 
   // For integers.
   int shift_ = 0;
   int32_t row_zero_ = 0;
   Rows source_{};
-  int64_t row_bytes_ = 0;
-  uint8_t* packed_rows_ = nullptr;
   int32_t *column_sums_ = nullptr, *row_terms_ = nullptr;
   float* row_scales_ = nullptr;
 };

@@ -168,6 +168,14 @@ struct Softmax {
   float* factors;
 };
 
+// Products of operands that are rounded to bfloat16 first. Both functions write zeros up to a whole step along k.
+struct Rounded {
+  Multiplier multiplier;
+  // Rows have room for whole vectors.
+  void (*round_rows)(const float* from, int64_t stride, int64_t rows, int64_t length, uint8_t* to, int64_t row_bytes);
+  void (*round_panel)(const float* from, int64_t stride, int64_t rows, int64_t columns, uint8_t* to);
+};
+
 // Where additions have pipes of their own, Winograd's identity
 //   a0 * w0 + a1 * w1 = (a0 + w1) * (a1 + w0) - a0 * a1 - w0 * w1
 // passes the multipliers' peak: the last two terms belong to one row or one column. Of every three lines two are paired
@@ -271,6 +279,7 @@ struct Kernels {
   void (*normalize)(const Normalization&);
 
   // Attention.
+  const Rounded* rounded;
   void (*softmax)(const Softmax&);
 
   void (*rotate)(const float* x, int64_t count, const float* cos, const float* sin, float* y);

@@ -144,12 +144,14 @@ void check_mask(const Attention& op, const Tensor& mask, const Shape& scores) {
   }
 }
 
-void check_quantization(Inputs inputs) {
+void check_quantization(const Attention& op, Inputs inputs) {
   const Tensor &scales = inputs[Attention::kScales], &zero_points = inputs[Attention::kZeroPoints];
   if (inputs[Attention::kQuery].type != Type::int8) {
     if (scales || zero_points) refuse<TypeRefusal>("query is float32; with scales and zero_points expected int8");
     return;
   }
+  if (op.product_type != Type::float32)
+    refuse<TypeRefusal>("query is int8; with product_type bfloat16 expected float32");
   check_required("scales", scales, kFloat32);
   check_required("zero_points", zero_points, {Type::int8});
   check_shape("scales", scales.shape, {3}, "[query, key and value]");
@@ -210,7 +212,7 @@ AttentionDescriptor resolve(const Attention& op, Inputs inputs) {
   read_projections(op, inputs, attention);
   read_past(op, inputs, attention);
   check_rotation(inputs, attention);
-  check_quantization(inputs);
+  check_quantization(op, inputs);
   const bool keys_known = attention.past_keys != kUnknown && attention.new_keys != kUnknown;
   const int64_t keys = keys_known ? attention.past_keys + attention.new_keys : kUnknown;
   check_dim("the number of queries", attention.queries);

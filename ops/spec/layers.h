@@ -36,6 +36,7 @@ struct Attention {
   int64_t heads = 0, kv_heads = 0;
   float scale = 1;
   bool causal = false;
+  Type product_type = Type::float32;  // or bfloat16, to which both products round their operands
   std::vector<Step> score_steps, probability_steps;
 };
 

@@ -200,6 +200,9 @@ Operator parse_attention(AttributeReader& read) {
                               {Step::add, Step::mul, Step::div, Step::quantize, Step::dequantize, Step::mask}, slot);
   op.probability_steps =
       read.steps("probability_steps", "", {Step::add, Step::mul, Step::div, Step::quantize, Step::dequantize}, slot);
+  op.product_type = read.type("product_type", Type::float32, {Type::float32, Type::bfloat16});
+  if (op.product_type != Type::float32 && !op.probability_steps.empty())
+    refuse("product_type is ", op.product_type, ", which takes no probability_steps");
   return op;
 }
 

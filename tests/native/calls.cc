@@ -328,6 +328,8 @@ class Drawer {
       call.attributes["probability_steps"] = "quantize,dequantize";
       add_quantization(call, Type::uint8, {}, 0.004f);
       for (int count = 0; count < 2; ++count) in.push_back(Operand(in.end()[-2]));
+    } else if (!quantized && !rotated && c_.one_in(2)) {
+      call.attributes["product_type"] = "bfloat16";
     }
     return call;
   }

@@ -112,6 +112,12 @@ class Heads {
     return rows;
   }
 
+  bool rounded() const { return op_.product_type == Type::bfloat16; }
+  double as_operand(double value) const {
+    const uint16_t code = nearest_code(Type::bfloat16, value);
+    return rounded() ? element_value(Type::bfloat16, &code, 0) : value;
+  }
+
   Bounded after(const std::vector<Step>& steps, Bounded v, double mask) const {
     for (const Step& step : steps) {
       const auto operand = [&](int index) -> float { return value_at(in_[step.operand + index], 0); };
@@ -129,7 +135,8 @@ class Heads {
     double total = 0;
     for (int64_t key = 0; key < count; ++key) {
       double score = 0;
-      for (int64_t index = 0; index < d_.head_size; ++index) score += query[index] * keys[key * d_.head_size + index];
+      for (int64_t index = 0; index < d_.head_size; ++index)
+        score += as_operand(query[index]) * as_operand(keys[key * d_.head_size + index]);
       const int64_t position = ((batch * op_.heads + head) * d_.queries + token) * count + key;
       double added =
           mask ? value_at(mask, broadcast_index({d_.batch, op_.heads, d_.queries, count}, position, mask.shape)) : 0;
@@ -140,7 +147,7 @@ class Heads {
     }
     for (Bounded& weight : weights) {
       const double probability = total > 0 ? weight.value / total : 0;
-      weight = after(op_.probability_steps, {probability, 2e-5 * probability}, 0);
+      weight = after(op_.probability_steps, {probability, (rounded() ? 0x1p-8 + 2e-5 : 2e-5) * probability}, 0);
     }
     return weights;
   }
@@ -148,8 +155,9 @@ class Heads {
   void attend(const std::vector<Bounded>& weights, const std::vector<double>& values, Bounded* out) const {
     for (size_t index = 0; index < values.size(); ++index) {
       const Bounded& weight = weights[index / d_.head_size];
-      out[index % d_.head_size].value += weight.value * values[index];
-      out[index % d_.head_size].error += weight.error * std::fabs(values[index]) + 4e-6 * std::fabs(weight.value);
+      out[index % d_.head_size].value += weight.value * as_operand(values[index]);
+      out[index % d_.head_size].error +=
+          weight.error * std::fabs(as_operand(values[index])) + 4e-6 * std::fabs(weight.value);
     }
   }
 

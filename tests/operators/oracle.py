@@ -168,7 +168,9 @@ def normalize(x, scale, bias=None, *, kind="layer", epsilon=1e-5):
     return v / np.sqrt((v * v).mean(-1, keepdims=True) + epsilon) * scale + (0 if bias is None else bias)
 
 
-def attention(inputs, operands=(), *, num_heads, kv_num_heads=None, scale=1.0, causal=0, **steps):
+def attention(
+    inputs, operands=(), *, num_heads, kv_num_heads=None, scale=1.0, causal=0, product_type="float32", **steps
+):
     """Returns out, present_key and present_value in float64. `inputs` go by name."""
     kv_heads = kv_num_heads or num_heads
     projections = [inputs[name] for name in ("query", "key", "value") if name in inputs]
@@ -194,13 +196,17 @@ def attention(inputs, operands=(), *, num_heads, kv_num_heads=None, scale=1.0, c
     mask = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
     operands = iter(operands)
     shared = num_heads // kv_heads
-    scores = q @ np.repeat(k, shared, 1).swapaxes(2, 3) * F32(scale)
+
+    def operand(values):
+        return values if product_type == "float32" else values.astype(F32).astype(product_type).astype(np.float64)
+
+    scores = operand(q) @ np.repeat(operand(k), shared, 1).swapaxes(2, 3) * F32(scale)
     scores = apply_steps(scores, steps.get("score_steps", "mask"), operands, mask)
     if causal:
         queries, keys = scores.shape[2:]
         scores = np.where(np.tri(queries, keys, keys - queries, bool), scores, -np.inf)
     top = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(np.isinf(top), 0, top))
-    probabilities = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
-    out = apply_steps(probabilities, steps.get("probability_steps", ""), operands) @ np.repeat(v, shared, 1)
+    probabilities = operand(weights) / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    out = apply_steps(probabilities, steps.get("probability_steps", ""), operands) @ np.repeat(operand(v), shared, 1)
     return out.swapaxes(1, 2).reshape(*projections[0].shape), k, v

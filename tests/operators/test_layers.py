@@ -188,10 +188,26 @@ def test_attention_steps(score_steps, probability_steps, operands, quantized, is
         assert errors.max() < 0.2, attributes
 
 
+def test_attention_in_bfloat16(isa, rng):
+    sizes = [(rng.integers(1, 3), rng.integers(1, 40), rng.choice([1, 3, 6, 16, 17, 64, 80])) for _ in range(30)]
+    errors = []
+    for batch, queries, size in [*sizes, (2, 1, 64), (1, 300, 32), (2, 130, 64)]:
+        inputs, attributes = draw_attention(rng, int(batch), int(queries), int(size))
+        attributes["product_type"] = "bfloat16"
+        out, *present = on_all_threads("Attention", inputs, **attributes)
+        want, *wanted_present = oracle.attention(inputs, **attributes)
+        np.testing.assert_allclose(present, wanted_present, rtol=1e-5, atol=1e-5)
+        errors += np.abs(out - want).reshape(-1, size).max(-1).tolist()
+    # Float32 and float64 may round a value near a tie apart, which moves that head's row by a part of one step.
+    assert np.mean(np.array(errors) > 1e-5) < 0.03
+    assert max(errors) < 0.02
+
+
+@pytest.mark.parametrize("product_type", ["float32", "bfloat16"])
 @pytest.mark.parametrize("hidden", [False, -np.inf, np.finfo(np.float32).min])
 @pytest.mark.parametrize("causal", [0, 1])
-def test_right_padding_and_other_sequences_change_no_bit(hidden, causal, isa, rng):
-    attributes = {"num_heads": 2, "scale": 0.2, "causal": causal}
+def test_right_padding_and_other_sequences_change_no_bit(hidden, causal, product_type, isa, rng):
+    attributes = {"num_heads": 2, "scale": 0.2, "causal": causal, "product_type": product_type}
     padded, lengths = normal(rng, 4, 90, 3 * 2 * 24), np.array([90, 1, 17, 66])
     visible = (np.arange(90) < lengths[:, None])[:, None, None]
     mask = visible if hidden is False else np.where(visible, 0, hidden).astype(np.float32)

@@ -125,6 +125,12 @@ CASES = [
     ("y = Normalize<epsilon=3.0>(x, s, s)", "float[2] x = {1, 3}, float[2] s = {2, 4}", "float", [1, 6]),
     ('y = Normalize<kind="rms", epsilon=0.0>(x, s)', "float[2] x = {1, 7}, float[2] s = {5, 10}", "float", [1, 14]),
     ("y = Attention<num_heads=1>(q, q, v)", QKV, "float", [3, 3]),
+    (
+        'y = Attention<num_heads=1, product_type="bfloat16">(q, q, v)',
+        "float[1,2,1] q = {0, 0}, float[1,2,1] v = {257, 513}",
+        "float",
+        [384, 384],
+    ),
     ("y = Attention<num_heads=1, causal=1>(q, q, v)", QKV, "float", [2, 3]),
     ("y = Attention<num_heads=1>(q, q, v, m)", QKV + ", bool[2,2] m = {0, 0, 0, 1}", "float", [0, 4]),
     ("y = Attention<num_heads=1, scale=-100.0>(v, v, v)", QKV, "float", [2, 2]),

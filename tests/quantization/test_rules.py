@@ -73,3 +73,19 @@ def test_k_decides_the_rotations_block_or_that_groups_take_its_place(out, k, siz
 def test_a_vocabulary_projection_gets_int8_where_it_needs_it(out, scheme, gain, weight_type):
     (product,) = oea.quantize(normed(normal(64, 8192), gain), out, scheme).products
     assert f"x {weight_type} " in product.mode
+
+
+@pytest.mark.parametrize(("float32_attention", "product_type"), [(False, "bfloat16"), (True, None)])
+def test_attention_rounds_to_bfloat16_unless_asked_not_to(out, float32_attention, product_type):
+    nodes = [node("MatMul", ["x", name.upper()], [name]) for name in "qkv"]
+    nodes += [
+        node("Transpose", ["k"], ["keys"], perm=[0, 2, 1]),
+        node("MatMul", ["q", "keys"], ["scores"]),
+        node("Softmax", ["scores"], ["weights"], axis=-1),
+        node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    weights = {name: normal(K, 32, seed=seed) / 48 for seed, name in enumerate("QKV")}
+    source, feeds = model(nodes, {"x": [1, None, K]}, weights), {"x": normal(1, 50, K, seed=9)}
+    oea.quantize(source, out, float32_attention=float32_attention)
+    assert attributes(nodes_of(out, "Attention")[0]).get("product_type") == product_type
+    assert error(ours(out, feeds), stock(source, feeds)) < 0.015

@@ -77,3 +77,8 @@ def test_quantized_attention(opset):
     steps = {"score_steps": "quantize,dequantize,div,mask", "probability_steps": "quantize,dequantize"}
     operands = [STEP * 3, ZERO, STEP * 3, ZERO, np.float32(2), *probability, *probability]
     check("Attention", inputs, opset, operands, num_heads=4, **steps)
+
+
+@pytest.mark.parametrize("mask", [{}, {"mask": HIDDEN_ROW}])
+def test_attention_in_bfloat16(mask, opset):
+    check("Attention", SEPARATE | mask, opset, num_heads=4, scale=0.3, product_type="bfloat16")

@@ -37,6 +37,15 @@ OEA_INLINE LaneHalves to_bfloat16(Floats x) {
   return __builtin_convertvector((x == x ? rounded : bits | 0x400000) >> 16, LaneHalves);
 }
 
+// The same, except that subnormal values may become zero.
+OEA_INLINE LaneHalves to_normal_bfloat16(Floats x) {
+#ifdef OEA_BF16
+  return (LaneHalves)_mm512_cvtneps_pbh(x);
+#else
+  return to_bfloat16(x);
+#endif
+}
+
 // int8 takes the low byte of whole values, and so serves uint8 too.
 template <Type kType, class Count>
 OEA_INLINE void store_as(void* to, int64_t index, Floats x, Count count) {

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, as the table named OEA_TABLE.
 #include "ops/cpu/kernels/packing.h"
 #include "ops/cpu/kernels/pass.h"
+#include "ops/cpu/kernels/rounding.h"
 #include "ops/cpu/kernels/rows.h"
 #include "ops/cpu/kernels/scaled_nibbles.h"
 #include "ops/cpu/kernels/softmax.h"
@@ -12,7 +13,7 @@
 namespace oea::cpu {
 namespace {
 
-constexpr Kernels make_table(const Pairing* pairing = nullptr) {
+constexpr Kernels make_table(const Pairing* pairing = nullptr, const Rounded* rounded = &kRounded<Float32Dot>) {
   Kernels table{};
   table.lanes = kLanes;
   table.panel = kPanel;
@@ -64,6 +65,7 @@ constexpr Kernels make_table(const Pairing* pairing = nullptr) {
   table.encode = encode;
   table.normalize = normalize;
 
+  table.rounded = rounded;
   table.softmax = softmax;
   table.rotate = rotate;
   table.end_above = end_above;
@@ -76,8 +78,9 @@ extern const Kernels OEA_TABLE;
 constexpr Kernels OEA_TABLE = make_table();
 
 #ifdef OEA_BF16
+// Intel's processors have no spare pipes for pairs, and are reported to multiply bfloat16 no faster than float32.
 extern const Kernels kAvx512Zen;
-constexpr Kernels kAvx512Zen = make_table(&kPairing);
+constexpr Kernels kAvx512Zen = make_table(&kPairing, &kRounded<Bfloat16Dot>);
 #endif
 
 }  // namespace oea::cpu

@@ -30,6 +30,9 @@ def quantize(
         ),
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Also store embedding tables in 8 bits.")] = False,
+    float32_attention: Annotated[
+        bool, typer.Option("--float32-attention", help="Do not round attention's products to bfloat16.")
+    ] = False,
     include: IncludeOption = None,
     exclude: ExcludeOption = None,
     layers: LayersOption = True,
@@ -49,6 +52,7 @@ def quantize(
             group_size=group_size,
             error_budget=error_budget,
             embeddings=embeddings,
+            float32_attention=float32_attention,
             include=include,
             exclude=exclude,
             layers=layers,

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ..rewrite.builder import Builder
 from ..rewrite.codes import code_range
 from ..rewrite.graphs import attribute, type_named
+from .formats import round_to
 from .terms import FLOAT, INT64, Term, Unlowerable, inputs_of
 
 _FIRST_ATTENTION_OPERAND = 10
@@ -97,6 +98,9 @@ def lower_attention(builder: Builder, node: ir.Node) -> list[Term]:
     if kv_heads != heads:
         key, value = (part.take(part.constant(np.arange(heads) // (heads // kv_heads), INT64), 1) for part in present)
 
+    rounded = attribute(node, "product_type", "float32") == "bfloat16"
+    if rounded:
+        query, key, value = (_in_bfloat16(operand) for operand in (query, key, value))
     scores = query @ key.op("Transpose", perm=[0, 1, 3, 2])
     if scales:
         scores *= scales.slice(0, 0, 1) * scales.slice(0, 1, 2)
@@ -106,11 +110,20 @@ def lower_attention(builder: Builder, node: ir.Node) -> list[Term]:
     if causal := attribute(node, "causal", 0):
         queries, keys = query.dim(2), key.dim(2)
         scores = scores.replaced(keys.count_up() > (queries.count_up() + (keys - queries)).unsqueeze(-1), -math.inf)
-    weights = scores.op("Softmax", axis=3)
+    weights = _rounded_softmax(scores) if rounded else scores.op("Softmax", axis=3)
     if causal or mask:
         weights = weights.replaced(scores.reduce("ReduceMax").op("Equal", -math.inf), 0)
     weights = _apply_steps(weights, attribute(node, "probability_steps", ""), operands)
     return [(weights @ value).op("Transpose", perm=[0, 2, 1, 3]).merge_last_axes(), *present]
+
+
+def _in_bfloat16(x: Term) -> Term:
+    return round_to(x, "bfloat16").replaced(x.op("IsNaN"), x)
+
+
+def _rounded_softmax(scores: Term) -> Term:
+    powers = (scores - scores.reduce("ReduceMax")).op("Exp")
+    return _in_bfloat16(powers) / powers.reduce("ReduceSum")
 
 
 def _split_heads(projections: list[Term], heads: list[int]) -> list[Term]:

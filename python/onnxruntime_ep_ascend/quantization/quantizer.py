@@ -14,6 +14,7 @@ from ..rewrite.graphs import replace_value
 from ..rewrite.report import Report
 from ..rewrite.selection import Patterns
 from . import recipes
+from .attention import round_attention
 from .calibration import gather_statistics, measure_errors
 from .channels import feeds_attention
 from .embeddings import quantize_embeddings
@@ -37,6 +38,7 @@ def quantize(
     group_size: int | None = None,
     error_budget: float | None = None,
     embeddings: bool = False,
+    float32_attention: bool = False,
     include: Patterns = None,
     exclude: Patterns = None,
     layers: bool = True,
@@ -54,6 +56,7 @@ def quantize(
         group_size: How many elements along k share a scale, in w8a8 and w4a8 for the CPU. 0 is a whole row.
         error_budget: With calibration, the relative error past which a product goes to higher precision.
         embeddings: Also store embedding tables in 8 bits.
+        float32_attention: Keep the products of attention in float32, where they would round to bfloat16.
         include: Quantize only these products: names, shell-style wildcards or operator types.
         exclude: Leave these nodes as they are.
         layers: Also fuse attention, norms and activations around the products.
@@ -93,6 +96,8 @@ def quantize(
             report.notes.append(f"Embedding tables stored in 8 bits: {quantize_embeddings(opened.builder, scratch)}.")
         model = opened.builder.model
         finish(model, report, layers=layers, target=None if target == "cpu" else target, progress=progress)
+        if opened.sites and not float32_attention:
+            round_attention(model)
         if strict:
             report.require_all_fused()
         save_model(model, dst, progress)
