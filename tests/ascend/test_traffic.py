@@ -5,7 +5,7 @@ import pytest
 
 from onnxruntime_ep_ascend import nodes, run
 from tests.ascend import minilm
-from tests.ascend.calls import E4M3, Draw, assert_close, projections, routes
+from tests.ascend.calls import E4M3, Call, Draw, assert_close, projections, routes
 from tests.ascend.simulation import simulated
 
 X = Draw().numbers(np.float16, 2, 7, 64)
@@ -52,6 +52,28 @@ def test_float32_is_quantized_on_the_host_and_sent_once(cann):
         "bytes to host": 3 * 14 * 40 * 4,
         "synchronizations": 1,
     }, traffic
+
+
+@pytest.mark.parametrize("residual_first", [False, True])
+@simulated("a2")
+def test_a_static_layer_multiplies_on_the_device_between_its_host_steps(cann, residual_first):
+    arrays = {"x": X.astype(np.float32), "gain": np.ones(64, np.float32), "step": np.float32(0.03), "zero": np.int8(5)}
+    arrays["w"] = np.random.default_rng(0).integers(-128, 128, (64, 64), np.int8)
+    rounding = {"operands": ["step", "zero"]}
+    operands = {"x1": "codes", "x2": "w", "x1_scale": "step", "x2_scale": "step", "x1_offset": "zero"}
+    readers = [
+        nodes.make_node("QuantMatmulV5", operands, ["product"]),
+        nodes.make_node("Elementwise", {"x": "codes"}, ["residual"], steps="dequantize", **rounding),
+    ]
+    graph = [
+        nodes.make_node("Normalize", {"x": "x", "scale": "gain"}, ["normal"]),
+        nodes.make_node("Elementwise", {"x": "normal"}, ["codes"], steps="quantize", out_type="int8", **rounding),
+        *readers[:: -1 if residual_first else 1],
+        nodes.make_node("Elementwise", {"x": "product"}, ["y"], steps="add", operands=["residual"]),
+    ]
+    traffic, placed = warm_traffic(cann, Call(graph, arrays, ["y"], ["x"]))
+    assert sorted(placed) == ["cpu"] * 4 + ["int32"]
+    assert (traffic["synchronizations"], traffic["bytes to device"]) == (1, X.size), traffic
 
 
 @simulated("950")
