@@ -88,13 +88,26 @@ class CpuProgram : public Program {
                         [&](const Node* member) { return reads(node, *member, 1); });
   }
 
+  // Zero points and tables are looked at before any row is written.
+  static bool takes_parameters_from(const Stage& stage, const Node& node) {
+    const auto* op = std::get_if<Elementwise>(&node.op);
+    return op && std::any_of(op->steps.begin(), op->steps.end(), [&](const Step& step) {
+             if (step.kind != Step::lookup && step.kind != Step::quantize && step.kind != Step::dequantize)
+               return false;
+             const int value = node.inputs[step.operand + operand_count(step.kind) - 1];
+             return std::any_of(stage.prologue.begin(), stage.prologue.end(), [&](const Node* member) {
+               return std::count(member->outputs.begin(), member->outputs.end(), value);
+             });
+           });
+  }
+
   bool is_epilogue(const Stage& stage, const Node& node) const {
     return is<Elementwise>(node) && stage.multiply && !stage.elementwise && hands_over(*stage.multiply, node) &&
            std::get<QuantMatmul>(stage.multiply->op).out_type == Type::float32;
   }
 
   bool joins(const Stage& stage, const Node& node) const {
-    if (stage.attention || is<Attention>(node)) return false;
+    if (stage.attention || is<Attention>(node) || takes_parameters_from(stage, node)) return false;
     if (is<DynamicQuant>(node)) return !stage.quantize && !stage.multiply && reads_by_rows(stage, node);
     if (is<QuantMatmul>(node)) {
       if (stage.multiply || !reads_by_rows(stage, node)) return false;

@@ -70,7 +70,7 @@ std::optional<PairedWeight> PairedWeight::make(const MatmulDescriptor& product, 
                                                Arena& temporaries) {
   const int64_t blocks = plan.k / kPairingBlock, count = product.x2.batch.count() * weight.panels;
   if (!kernels.pairing || weight.multiplier != &kernels.int8 || !weight.codes || plan.segmented || !blocks ||
-      plan.n < kLeastPairedColumns) {
+      plan.k > kLongestPairedK || plan.n < kLeastPairedColumns) {
     return std::nullopt;
   }
   const Pairing& pairing = *kernels.pairing;

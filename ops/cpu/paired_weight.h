@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ops/cpu/packed_weight.h"
+#include "ops/cpu/pairing.h"
 
 namespace oea::cpu {
 

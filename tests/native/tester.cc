@@ -6,7 +6,7 @@
 #include <set>
 #include <thread>
 
-#include "ops/cpu/kernels.h"
+#include "ops/cpu/pairing.h"
 #include "ops/cpu/partition.h"
 #include "ops/spec/checks.h"
 #include "python/binding/thread_pool.h"

@@ -149,6 +149,22 @@ def test_nodes_before_a_static_product_give_the_bits_of_separate_ones(branch, to
     assert_same_bits(joined, [separate[name] for name in outputs])
 
 
+def test_zero_points_made_in_the_same_group_are_those_of_this_run(rng):
+    constants = {"gain": np.ones(64, np.float32), "step": np.float32(0.1), "one": np.int8(1), "two": np.int8(2)}
+    to_codes = {"steps": "quantize", "out_type": "int8"}
+    graph = [
+        nodes.make_node("Normalize", {"x": "x", "scale": "gain"}, ["n"]),
+        nodes.make_node("Elementwise", {"x": "n"}, ["a"], operands=["step", "one"], **to_codes),
+        nodes.make_node("Elementwise", {"x": "n"}, ["b"], operands=["step", "two"], **to_codes),
+        nodes.make_node(
+            "Elementwise", {"x": "n"}, ["y"], operands=["step", "a", "step", "b"], steps="quantize,dequantize"
+        ),
+    ]
+    x = rng.standard_normal(64, np.float32)
+    (y,) = run_graph(graph, {"x": x}, constants, ["y"])
+    np.testing.assert_allclose(y, (np.rint((x - x.mean()) / x.std() * 10) - 1) / 10, atol=1e-5)
+
+
 def integer_product_session(weight, **quantization):
     """DynamicQuantV3, whose offset is the zero point of a product with int32 output."""
     domain = {"domain": "ascend.quant"}

@@ -1,9 +1,10 @@
-// The kernels of Pairing, whose arithmetic kernels.h explains. They need AVX-512 with VBMI.
+// The kernels of Pairing, whose arithmetic ops/cpu/pairing.h explains. They need AVX-512 with VBMI.
 #pragma once
 
 #include "ops/cpu/kernels/packing.h"
 #include "ops/cpu/kernels/rows.h"
 #include "ops/cpu/kernels/tile.h"
+#include "ops/cpu/pairing.h"
 
 namespace oea::cpu {
 namespace {
